@@ -18,7 +18,7 @@ EXTRA = ("labels", "finalizers", "ownerReferences")
 """The metadata that, with the annotations, are an object's attributes."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ObjectRecord(Record):
     document: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """The body, parsed, so that the next write can compare with it. Empty if there is no body."""

@@ -7,7 +7,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import closing
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ifmatch import NotWritten, OpenFailed, Provider, ReadFailed
 from ifmatch.driver import Ambiguous, Rejected
@@ -17,6 +17,7 @@ from ifmatch.urls import checked_timeout
 from .pool import Pool
 
 _T = TypeVar("_T")
+_Given = TypeVar("_Given")
 
 TIMEOUT = 30.0
 
@@ -61,7 +62,7 @@ class Database:
     def set_up(self, work: Callable[[sqlite3.Connection], _T], *, writes: bool) -> _T:
         """Run a step of opening or adopting, whose every failure is `OpenFailed`."""
         try:
-            result = self.write(work) if writes else self.read(work)
+            result = self.write(lambda cursor, _: work(cursor.connection), None) if writes else self.read(work)
         except (ReadFailed, NotWritten) as error:
             raise self._unusable(error.detail) from None
         if isinstance(result, Rejected | Ambiguous):
@@ -71,30 +72,44 @@ class Database:
     def read(self, work: Callable[[sqlite3.Connection], _T]) -> _T:
         """Run `work`, or raise `ReadFailed`."""
         try:
-            connection = self._pool.borrow()
+            cursor = self._pool.borrow()
             try:
-                return work(connection)
+                return work(cursor.connection)
             finally:
-                self._pool.give_back(connection)
+                self._pool.give_back(cursor)
         except sqlite3.Error as error:
             raise ReadFailed(*self._explain(error)) from None
 
-    def write(self, work: Callable[[sqlite3.Connection], _T]) -> _T | Rejected | Ambiguous:
+    def row(self, query: str, values: tuple[str, ...]) -> Any:
+        """The one row that a query finds, or None. Raises `ReadFailed`."""
+        try:
+            cursor = self._pool.borrow()
+            try:
+                row = cursor.execute(query, values).fetchone()
+            except BaseException:
+                self._pool.discard(cursor)
+                raise
+            self._pool.give_back(cursor)
+        except sqlite3.Error as error:
+            raise ReadFailed(*self._explain(error)) from None
+        return row
+
+    def write(self, work: Callable[[sqlite3.Cursor, _Given], _T], given: _Given) -> _T | Rejected | Ambiguous:
         """Run `work` in one transaction, which any exception undoes."""
-        if not self._pool.writing.acquire(timeout=self._timeout):
+        if not self._pool.writing.acquire(True, self._timeout):
             return Rejected("busy", f"other threads kept {self.path} locked for {self._timeout:g} s")
         committing = False
         try:
-            connection = self._pool.borrow()
+            cursor = self._pool.borrow()
             try:
                 # In WAL mode a deferred transaction fails at once if anyone commits between its read and its write.
-                connection.execute("BEGIN IMMEDIATE")
-                result = work(connection)
+                cursor.execute("BEGIN IMMEDIATE")
+                result = work(cursor, given)
                 committing = True
-                connection.execute("COMMIT")
+                cursor.execute("COMMIT")
                 return result
             finally:
-                self._pool.give_back(connection)
+                self._pool.give_back(cursor)
         except sqlite3.Error as error:
             reason, detail, provider = self._explain(error)
             if committing and _code(error) not in _COMMIT_NOT_BEGUN:

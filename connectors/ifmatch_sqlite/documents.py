@@ -9,7 +9,7 @@ import sqlite3
 import tempfile
 import weakref
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ifmatch import Attributes, Delete, OpenFailed, ReadFailed, encodings
 from ifmatch.driver import Attempt, Committed, Record, Refused
@@ -21,12 +21,11 @@ from .database import TIMEOUT, Database
 
 _CURRENT = "name = ? AND revision = ? AND instance = ?"
 _SELECT = "SELECT revision, {}, instance, attributes FROM ifmatch_documents WHERE name = ?"
-_READ = _SELECT.format(f"CASE WHEN length(body) <= {MAX_READ} THEN CAST(body AS BLOB) END")
-_HEAD = _SELECT.format("NULL")
-_UPDATE = (
-    "UPDATE ifmatch_documents SET revision = ?, attributes = coalesce(?, attributes), body = coalesce(?, body)"
-    f" WHERE {_CURRENT}"
-)
+_SMALL = 2**18
+_READ = _SELECT.format(f"CASE WHEN length(body) <= {_SMALL} THEN CAST(body AS BLOB) END")
+_HEAD = _SELECT.format("rowid")
+_SET_BODY = f"UPDATE ifmatch_documents SET revision = ?, body = ? WHERE {_CURRENT}"
+_SET_ALL = f"UPDATE ifmatch_documents SET revision = ?, attributes = ?, body = coalesce(?, body) WHERE {_CURRENT}"
 
 
 class SQLiteDriver(LedgerDriver):
@@ -64,13 +63,16 @@ class SQLiteDriver(LedgerDriver):
         return f"sqlite:{self._id}/{resource}"
 
     def read(self, resource: str) -> Record | None:
-        record = self._select(_READ, resource)
-        if record is not None and record.body is None:
-            raise ReadFailed("too_large", f"{resource!r} is over {MAX_READ} bytes")
-        return record
+        if (row := self._database.row(_READ, (resource,))) is None:
+            return None
+        revision, body, instance, attributes = row
+        if body is None:
+            return self._database.read(partial(_large, resource))
+        return Record(revision, body, instance, _attributes(attributes))
 
     def head(self, resource: str) -> Record | None:
-        return self._select(_HEAD, resource)
+        row = self._database.row(_HEAD, (resource,))
+        return None if row is None else Record(row[0], None, row[2], _attributes(row[3]))
 
     def keys(self, prefix: str) -> Iterator[str]:
         query = f"SELECT name FROM ifmatch_documents WHERE name >= ? AND name != ? ORDER BY name LIMIT {PAGE}"
@@ -91,49 +93,60 @@ class SQLiteDriver(LedgerDriver):
         if self._remove is not None:
             self._remove()
 
-    def _select(self, query: str, resource: str) -> Record | None:
-        row = self._database.read(lambda connection: connection.execute(query, (resource,)).fetchone())
-        return None if row is None else Record(row[0], row[1], row[2], _attributes(row[3]))
-
-    def _apply(self, connection: sqlite3.Connection, attempt: Attempt) -> Committed | Refused:
+    def _apply(self, cursor: sqlite3.Cursor, attempt: Attempt) -> Committed | Refused:
         condition, attributes, body = attempt.condition, attempt.attributes, attempt.body
         revision = os.urandom(12).hex()
         if condition is None:
             assert attributes is not None and body is not None
             state = Record(revision, body.read(), os.urandom(12).hex(), attributes)
-            created = connection.execute(
+            cursor.execute(
                 "INSERT INTO ifmatch_documents VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
                 (attempt.resource, state.instance, revision, json.dumps(attributes.to_json()), state.body),
             )
-            return Committed(state) if created.rowcount else Refused()
+            return Committed(state) if cursor.rowcount else Refused()
         current = attempt.resource, condition.token, condition.instance
-        if isinstance(attempt.change, Delete):
-            deleted = connection.execute(f"DELETE FROM ifmatch_documents WHERE {_CURRENT}", current)
-            return Committed() if deleted.rowcount else Refused()
-        changed = None
+        if body is None and isinstance(attempt.change, Delete):
+            cursor.execute(f"DELETE FROM ifmatch_documents WHERE {_CURRENT}", current)
+            return Committed() if cursor.rowcount else Refused()
+        unchanged = attributes is None or (attempt.base is not None and attributes is attempt.base.attributes)
         if attributes is None:
-            row = connection.execute(f"SELECT attributes FROM ifmatch_documents WHERE {_CURRENT}", current).fetchone()
+            row = cursor.execute(f"SELECT attributes FROM ifmatch_documents WHERE {_CURRENT}", current).fetchone()
             if row is None:
                 return Refused()
             attributes = _attributes(row[0])
             body = body and encodings.encode(body, attributes.encoding)
-        elif not (attempt.base and attributes is attempt.base.attributes):
-            changed = json.dumps(attributes.to_json())
         state = Record(revision, body.read() if body else None, condition.instance, attributes)
-        updated = connection.execute(_UPDATE, (revision, changed, state.body, *current))
-        return Committed(state) if updated.rowcount else Refused()
+        if body and unchanged:
+            cursor.execute(_SET_BODY, (revision, state.body, *current))
+        else:
+            cursor.execute(_SET_ALL, (revision, json.dumps(attributes.to_json()), state.body, *current))
+        return Committed(state) if cursor.rowcount else Refused()
+
+
+def _large(resource: str, connection: sqlite3.Connection) -> Record | None:
+    """A query would hold the body in memory twice, and a blob is read straight into its bytes."""
+    record = None
+    connection.execute("BEGIN")
+    if (row := connection.execute(_HEAD, (resource,)).fetchone()) is not None:
+        revision, rowid, instance, attributes = row
+        with connection.blobopen("ifmatch_documents", "body", rowid, readonly=True) as blob:
+            if len(blob) > MAX_READ:
+                raise ReadFailed("too_large", f"{resource!r} is over {MAX_READ} bytes")
+            record = Record(revision, blob.read(), instance, _attributes(attributes))
+    connection.execute("COMMIT")
+    return record
 
 
 def _attributes(text: str) -> Attributes:
-    content_type, has_more = _summary(text) if len(text) < 200 else (None, True)
-    return Attributes(**json.loads(text)) if has_more else Attributes(content_type)
+    return (len(text) < 200 and _shared(text)) or Attributes(**json.loads(text))
 
 
 @lru_cache(maxsize=64)
-def _summary(text: str) -> tuple[str | None, bool]:
+def _shared(text: str) -> Attributes | None:
     """Most documents have nothing but one of a few content types, which need not be parsed at each read."""
     found = json.loads(text)
-    return found.pop("content_type", None), any(found.values())
+    content_type = found.pop("content_type", None)
+    return None if any(found.values()) else Attributes(content_type)
 
 
 def _remove_folder(folder: str, owner: int) -> None:

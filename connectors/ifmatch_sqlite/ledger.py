@@ -15,8 +15,8 @@ PRUNE_EVERY = 64
 _AFTER = "(actor, operation_id) > (?, ?)"
 
 
-def find(connection: sqlite3.Connection, receipt: Receipt) -> LedgerEntry | None:
-    row = connection.execute(
+def find(cursor: sqlite3.Cursor, receipt: Receipt) -> LedgerEntry | None:
+    row = cursor.execute(
         "SELECT request, committed, revision, instance FROM ifmatch_ledger WHERE actor = ? AND operation_id = ?",
         (receipt.actor, receipt.operation_id),
     ).fetchone()
@@ -26,27 +26,29 @@ def find(connection: sqlite3.Connection, receipt: Receipt) -> LedgerEntry | None
     return LedgerEntry(request, bool(committed), Record(revision, instance=instance) if revision else None)
 
 
-def record(connection: sqlite3.Connection, receipt: Receipt, state: Record | None, *, committed: bool = True) -> None:
-    produced = (state.token, state.instance) if state else (None, None)
-    connection.execute(
-        "INSERT INTO ifmatch_ledger VALUES (?, ?, ?, ?, ?, ?, ?)",
-        (receipt.actor, receipt.operation_id, receipt.request, int(committed), *produced, time.time()),
+def record(cursor: sqlite3.Cursor, receipt: Receipt, state: Record | None, committed: bool = True) -> bool:
+    """False if the id has an entry already, which stays as it is."""
+    revision, instance = (state.token, state.instance) if state else (None, None)
+    cursor.execute(
+        "INSERT INTO ifmatch_ledger VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        (receipt.actor, receipt.operation_id, receipt.request, 1 if committed else 0, revision, instance, time.time()),
     )
+    return cursor.rowcount == 1
 
 
-def prune(connection: sqlite3.Connection) -> None:
+def prune(cursor: sqlite3.Cursor) -> None:
     """Remove what has expired from the next stretch of the ledger, four times as long as the writes since the last.
 
     A sweep needs no index by time, which would cost every commit another page.
     """
-    start = connection.execute("SELECT swept_actor, swept_id FROM ifmatch_meta").fetchone()
-    end = connection.execute(
+    start = cursor.execute("SELECT swept_actor, swept_id FROM ifmatch_meta").fetchone()
+    end = cursor.execute(
         f"SELECT actor, operation_id FROM ifmatch_ledger WHERE {_AFTER} ORDER BY 1, 2 LIMIT 1 OFFSET ?",
         (*start, 4 * PRUNE_EVERY),
     ).fetchone()
     until = " AND (actor, operation_id) <= (?, ?)" if end else ""
-    connection.execute(
+    cursor.execute(
         f"DELETE FROM ifmatch_ledger WHERE recorded_at < ? AND {_AFTER}{until}",
         (time.time() - SECONDS, *start, *(end or ())),
     )
-    connection.execute("UPDATE ifmatch_meta SET swept_actor = ?, swept_id = ?", end or ("", ""))
+    cursor.execute("UPDATE ifmatch_meta SET swept_actor = ?, swept_id = ?", end or ("", ""))

@@ -1,4 +1,7 @@
-"""Connections to one file, lent to one thread at a time."""
+"""Connections to one file, lent to one thread at a time.
+
+Each is lent as a cursor of its own, since making a cursor costs about as much as running a small statement.
+"""
 
 from __future__ import annotations
 
@@ -20,14 +23,15 @@ class Pool:
         self._timeout = timeout
         self._durable = durable
         self._closed = False
-        self._idle: list[sqlite3.Connection] = []
-        self._open: set[sqlite3.Connection] = set()
+        self._kept = _IDLE_KEPT
+        self._idle: list[sqlite3.Cursor] = []
+        self._open: set[sqlite3.Cursor] = set()
         self.writing = threading.Lock()
         """SQLite's own wait for a lock is a sleep, so the writers of one process queue here instead."""
         with _opening:
             _pools.add(self)
 
-    def borrow(self) -> sqlite3.Connection:
+    def borrow(self) -> sqlite3.Cursor:
         try:
             return self._idle.pop()
         except IndexError:
@@ -38,49 +42,54 @@ class Pool:
             connection = sqlite3.connect(
                 self._address, timeout=self._timeout, isolation_level=None, check_same_thread=False, uri=True
             )
-            self._open.add(connection)
+            self._open.add(cursor := connection.cursor())
         try:
             # EXTRA is FULL in WAL mode. With a rollback journal it also syncs the folder, which a commit there needs.
             connection.execute(f"PRAGMA synchronous = {'EXTRA' if self._durable else 'NORMAL'}")
             connection.execute("PRAGMA fullfsync = ON")
             connection.execute("PRAGMA foreign_keys = ON")
+            # An UPDATE that fires a trigger first saves the pages that it changes, by default to a temporary file.
+            connection.execute("PRAGMA temp_store = MEMORY")
         except BaseException:
-            self._discard(connection)
+            self.discard(cursor)
             raise
-        return connection
+        return cursor
 
-    def give_back(self, connection: sqlite3.Connection) -> None:
-        """Closing also rolls back a transaction that was left open."""
-        if self._closed or _forking.is_set() or connection.in_transaction or len(self._idle) >= _IDLE_KEPT:
-            self._discard(connection)
+    def give_back(self, cursor: sqlite3.Cursor) -> None:
+        """The cursor must have no rows left to give, or its connection would go on seeing that moment."""
+        if len(self._idle) < self._kept and not cursor.connection.in_transaction:
+            self._idle.append(cursor)
         else:
-            self._idle.append(connection)
+            self.discard(cursor)
+
+    def discard(self, cursor: sqlite3.Cursor) -> None:
+        """Close a connection, which rolls back a transaction that was left open."""
+        # While a cursor holds a statement, SQLite puts off closing its connection, which keeps its locks.
+        cursor.close()
+        cursor.connection.close()
+        self._open.discard(cursor)
 
     def close(self) -> None:
-        self._closed = True
+        self._closed, self._kept = True, 0
         self._close_idle()
 
     def _close_idle(self) -> None:
         while True:
             try:
-                self._discard(self._idle.pop())
+                self.discard(self._idle.pop())
             except IndexError:
                 return
-
-    def _discard(self, connection: sqlite3.Connection) -> None:
-        connection.close()
-        self._open.discard(connection)
 
 
 _pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 _opening = threading.Lock()
-_forking = threading.Event()
 
 
 def _before_fork() -> None:
     """A child that inherits a connection believes that it holds the parent's file locks, and can lose commits."""
     _opening.acquire()
-    _forking.set()
+    for pool in _pools:
+        pool._kept = 0
     deadline = time.monotonic() + _FORK_WAIT_SECONDS
     for pool in _pools:
         pool._close_idle()
@@ -90,7 +99,8 @@ def _before_fork() -> None:
 
 
 def _in_parent() -> None:
-    _forking.clear()
+    for pool in _pools:
+        pool._kept = 0 if pool._closed else _IDLE_KEPT
     _opening.release()
 
 

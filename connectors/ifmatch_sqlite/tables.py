@@ -88,10 +88,11 @@ class TableDriver(LedgerDriver):
     def _check(self, connection: sqlite3.Connection) -> None:
         self._layout(connection)
 
-    def _apply(self, connection: sqlite3.Connection, attempt: Attempt) -> Committed | Refused:
+    def _apply(self, cursor: sqlite3.Cursor, attempt: Attempt) -> Committed | Refused:
         if attempt.attributes and (attempt.attributes.metadata or attempt.attributes.encoding):
             raise NotWritten("unsupported", "a table's rows have no metadata and no encoding")
-        layout, condition = self._layout(connection), attempt.condition
+        connection, condition = cursor.connection, attempt.condition
+        layout = self._layout(connection)
         old = self._select(connection, layout, attempt.resource, whole=attempt.body is not None)
         if (old and old[:2]) != (condition and (condition.token, condition.instance)):
             return Refused()

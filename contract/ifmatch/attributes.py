@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
+
+
+class _Nothing(dict[str, Any]):
+    """Stays empty, as attributes with no metadata are shared between snapshots."""
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise TypeError("attributes cannot be changed in place; write a SetMetadata, or a Put with `attributes`")
+
+    __setitem__ = __ior__ = setdefault = update = _refuse
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,9 +23,9 @@ class Attributes:
     content_type: str | None = None
     encoding: str | None = None
     """The stored Content-Encoding. `Store` decodes what it reads and encodes what it writes."""
-    metadata: Mapping[str, str] = field(default_factory=dict)
+    metadata: Mapping[str, str] = field(default_factory=_Nothing)
     """User metadata, without the trail."""
-    extra: Mapping[str, Any] = field(default_factory=dict)
+    extra: Mapping[str, Any] = field(default_factory=_Nothing)
     """The connector's own: other content headers, tags, storage class, encryption key, retention, ACL."""
 
     def to_json(self) -> dict[str, Any]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import TypeVar
 
 from . import attempts, forks, names, operations, readings, versions
 from .attempts import Request
 from .changes import Change
+from .driver import Driver
 from .errors import Error, NestedUpdate, NotWritten, ReadFailed
 from .groups import PLANNING
-from .lanes import Call, Lanes
+from .lanes import Call, Lane, Lanes
 from .operations import Operation, RelayedId
 from .outcomes import Applied, Conflict, MissingPrecondition, Outcome, TargetMissingOrReplaced, UnknownOutcome
 from .readings import Reading
@@ -30,6 +32,7 @@ class Calls:
     def __init__(self, backend: Backend, *, share: bool) -> None:
         self._backend = backend
         self._driver = backend.driver
+        self._location_of = lru_cache(maxsize=256)(partial(_location, backend.driver))
         self._lanes = Lanes() if share else None
         forks.watch(backend.probe, backend.recall)
         if self._lanes:
@@ -96,9 +99,7 @@ class Calls:
             raise NestedUpdate(
                 f"A plan for {resource!r} cannot update that resource itself. Return the change instead."
             )
-        (self._lanes or Lanes()).run(
-            resource, call, lambda lane: Round(self._backend, resource, location, lane).serve()
-        )
+        (self._lanes or Lanes()).run(resource, location, call, self._serve)
         if isinstance(call.result, BaseException):
             raise call.result
         if call.result is not None:
@@ -128,6 +129,9 @@ class Calls:
                 return Write(self._backend, request).run()
             call.operation, call.alone = operation, True
             return _with_seen(self._update_unless_applied(request, call), seen)
+
+    def _serve(self, lane: Lane) -> None:
+        Round(self._backend, lane).serve()
 
     def _instance_of(self, request: Request) -> str | None:
         if not self._driver.guarantees.identity:
@@ -165,10 +169,14 @@ class Calls:
 
     def _locate(self, resource: str, failure: type[_Failure]) -> str:
         try:
-            names.check_name(resource)
-            return self._driver.locate(resource)
+            return self._location_of(resource) if type(resource) is str else _location(self._driver, resource)
         except ValueError as error:
             raise failure("invalid", str(error)) from None
+
+
+def _location(driver: Driver, resource: str) -> str:
+    names.check_name(resource)
+    return driver.locate(resource)
 
 
 def _identify(

@@ -13,34 +13,36 @@ from .attributes import Attributes
 from .errors import BadDocument
 
 
-@dataclass(frozen=True, slots=True, init=False)
+@dataclass(frozen=True, init=False)
 class Put:
     """Replace the body. Attributes are carried over, except for those given here."""
 
     body: bytes = field(repr=False)
     _: KW_ONLY
-    content_type: str | None
-    attributes: Attributes | None
+    content_type: str | None = None
+    attributes: Attributes | None = None
     """Replaces all attributes, as when a saved snapshot is put back."""
-    path: str | None
+    path: str | None = None
     """The file that stands in for `body`."""
-    default_type: str | None = field(repr=False)
+    default_type: str | None = field(default=None, repr=False)
     """The content type of a resource that this creates, if no other is given."""
 
     def __init__(
         self, body: bytes | str, *, content_type: str | None = None, attributes: Attributes | None = None
     ) -> None:
-        if not isinstance(body, (bytes, str, bytearray, memoryview)):
-            raise TypeError(f"Put takes bytes or str, not {type(body).__name__}; for a JSON value use Put.json")
-        if content_type is not None and not (
-            isinstance(content_type, str) and content_type.isascii() and content_type.isprintable()
-        ):
-            raise ValueError(f"the content type {content_type!r} is not printable ASCII")
-        object.__setattr__(self, "body", body.encode() if isinstance(body, str) else bytes(body))
-        object.__setattr__(self, "content_type", content_type)
-        object.__setattr__(self, "attributes", None if attributes is None else _copy_of(attributes))
-        object.__setattr__(self, "path", None)
-        object.__setattr__(self, "default_type", "text/plain; charset=utf-8" if isinstance(body, str) else None)
+        if type(body) is not bytes:
+            if isinstance(body, str):
+                object.__setattr__(self, "default_type", "text/plain; charset=utf-8")
+            elif not isinstance(body, bytes | bytearray | memoryview):
+                raise TypeError(f"Put takes bytes or str, not {type(body).__name__}; for a JSON value use Put.json")
+            body = body.encode() if isinstance(body, str) else bytes(body)
+        object.__setattr__(self, "body", body)
+        if content_type is not None:
+            if not (isinstance(content_type, str) and content_type.isascii() and content_type.isprintable()):
+                raise ValueError(f"the content type {content_type!r} is not printable ASCII")
+            object.__setattr__(self, "content_type", content_type)
+        if attributes is not None:
+            object.__setattr__(self, "attributes", _copy_of(attributes))
 
     @classmethod
     def json(cls, value: Any, *, content_type: str | None = None, attributes: Attributes | None = None) -> Put:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 from itertools import accumulate
-from typing import Any
+from typing import Any, ClassVar
 
 from .errors import BadDocument
 from .limits import MAX_DEPTH
@@ -20,8 +20,12 @@ class ExactNumber(float):
 
     __slots__ = ("text",)
     text: str
+    in_use: ClassVar[bool] = False
+    """Until one has been made, no value needs searching for them."""
 
     def __new__(cls, text: str) -> ExactNumber:
+        if not ExactNumber.in_use:
+            ExactNumber.in_use = True
         number = super().__new__(cls, text)
         number.text = text
         return number
@@ -33,9 +37,14 @@ class ExactNumber(float):
 def loads(body: bytes | str, *, unique_keys: bool = False) -> Any:
     """Parse JSON, or raise `BadDocument`. `unique_keys` refuses a repeated key, which a rewrite would drop."""
     try:
-        text = body if isinstance(body, str) else body.decode(json.detect_encoding(body))
+        text = body if isinstance(body, str) else body.decode(_codec_of(body[:4]))
         _check_depth(text)
-        return (_UNIQUE_DECODER if unique_keys else _DECODER).decode(text.removeprefix("\ufeff"))
+        text = text.removeprefix("\ufeff")
+        decoder = _UNIQUE_DECODER if unique_keys else _DECODER
+        value, end = decoder.raw_decode(text, len(text) - len(text.lstrip(_BLANKS)))
+        if rest := text[end:].lstrip(_BLANKS):
+            raise json.JSONDecodeError("Extra data", text, len(text) - len(rest))
+        return value
     except BadDocument:
         raise
     except ValueError as error:
@@ -45,8 +54,8 @@ def loads(body: bytes | str, *, unique_keys: bool = False) -> Any:
 def dumps(value: Any, *, like: bytes = b"", sort_keys: bool = False) -> bytes:
     """Write JSON, or raise `BadDocument`. It takes its encoding, indent and line ends from the document `like`."""
     if not like:
-        return _written(value, _encoder(None, None, sort_keys))
-    if (codec := json.detect_encoding(like)) != "utf-8":
+        return _written(value, _SORTING_ENCODER if sort_keys else _ENCODER)
+    if (codec := _codec_of(like[:4])) != "utf-8":
         return dumps(value, like=like.decode(codec).encode(), sort_keys=sort_keys).decode().encode(codec)
     indent = found[1].decode() if (found := _INDENT.match(like)) else None
     separators = (",", ":") if indent is None and _COMPACT.match(like) else None
@@ -58,14 +67,14 @@ def dumps(value: Any, *, like: bytes = b"", sort_keys: bool = False) -> bytes:
 
 def _written(value: Any, encoder: json.JSONEncoder) -> bytes:
     try:
-        fence = "" if _is_plain(value) else os.urandom(16).hex()
-        text = encoder.encode(_fence_numbers(value, fence) if fence else value)
+        try:
+            text = _exactly(value, encoder) if ExactNumber.in_use and not _is_plain(value) else encoder.encode(value)
+        except TypeError:  # as for a Decimal, or a mapping that is no dict
+            text = _exactly(value, encoder)
     except RecursionError:
         raise _too_deep() from None
     except (TypeError, ValueError) as error:
         raise BadDocument("invalid", f"the value cannot be written as JSON: {error}") from None
-    if fence:
-        text = text.replace(f'"{fence}', "").replace(f'{fence}"', "")
     _check_depth(text)
     # A lone surrogate has no UTF-8 form, and its Python escape is also its JSON escape.
     return text.encode("utf-8", "backslashreplace")
@@ -116,9 +125,11 @@ def _is_plain(value: Any) -> bool:
     return True
 
 
-def _fence_numbers(value: Any, fence: str) -> Any:
-    """Turn exact numbers into strings between random fences, as `json` has no way to write a number verbatim."""
+def _exactly(value: Any, encoder: json.JSONEncoder) -> str:
+    """Exact numbers go through as strings between random fences, as `json` has no way to write a number verbatim."""
     from decimal import Decimal
+
+    fence = os.urandom(16).hex()
 
     def walk(item: Any) -> Any:
         if isinstance(item, Mapping):
@@ -131,7 +142,7 @@ def _fence_numbers(value: Any, fence: str) -> Any:
             return f"{fence}{item}{fence}"
         return item
 
-    return walk(value)
+    return encoder.encode(walk(value)).replace(f'"{fence}', "").replace(f'{fence}"', "")
 
 
 def _check_depth(text: str) -> None:
@@ -171,6 +182,9 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
+_BLANKS = " \t\r\n"
+_codec_of = lru_cache(maxsize=64)(json.detect_encoding)  # which needs the first four bytes
+_ENCODER, _SORTING_ENCODER = _encoder(None, None, False), _encoder(None, None, True)
 _DECODER = json.JSONDecoder(parse_float=_number, parse_constant=_refuse_constant)
 _UNIQUE_DECODER = json.JSONDecoder(parse_float=_number, parse_constant=_refuse_constant, object_pairs_hook=_unique)
 _INDENT = re.compile(rb"\s*[\[{]\r?\n([ \t]{1,8})")

@@ -2,6 +2,8 @@
 
 A driver translates and classifies; `Store` owns every rule. So a driver retries nothing, sends one committing
 request for one `Attempt`, and says what it saw. It is called from many threads at once.
+
+Nobody changes a message once it is made. Those of every write are not frozen only because that slows their making.
 """
 
 from __future__ import annotations
@@ -70,7 +72,7 @@ class Guarantees:
             raise ValueError("a trail is carried forward from a read, so `base` cannot be 'unused'")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Record:
     """One state of a resource. Every field comes from that same state."""
 
@@ -84,7 +86,7 @@ class Record:
     """The text that the last write stored from `Attempt.trail`."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Condition:
     """The state that a write expects to replace. `Store` never passes an empty, wildcard or weak token."""
 
@@ -92,7 +94,7 @@ class Condition:
     instance: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Receipt:
     """What a ledger records, keyed by actor and operation id, in the transaction of the write."""
 
@@ -102,7 +104,7 @@ class Receipt:
     """A digest of the resource, the version and the change."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Attempt:
     """One conditional write."""
 
@@ -125,7 +127,7 @@ class Attempt:
     """Send it in several requests, whatever its size."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Committed:
     """The provider said that this request took effect."""
 

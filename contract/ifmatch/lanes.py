@@ -10,8 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextvars import Context
-from dataclasses import dataclass, field
+from contextvars import copy_context
 from typing import Any
 
 from .changes import Change
@@ -19,29 +18,39 @@ from .operations import Operation
 from .outcomes import Conflict, Outcome
 from .readings import Reading
 
+_LONGEST_WAIT = threading.TIMEOUT_MAX
 
-@dataclass(slots=True, eq=False)
+
 class Call:
     """One caller's `update` or `rebase`."""
 
-    plan: Callable[[Any], Change]
-    actor: str
-    attempts: int
-    deadline: float
-    context: Context
-    create: bool = False
-    alone: bool = False
-    operation: Operation | None = None
-    """Set where the caller named the operation, which then goes alone."""
-    held: Reading | None = None
-    """A snapshot from the caller that the first attempt can build on."""
-    instance: str | None = None
-    """The life of the resource that this call is about, once it has seen one."""
-    arrived: float = field(default_factory=time.monotonic)
-    conflicts: int = 0
-    conflict: Conflict | None = None
-    result: Outcome | BaseException | None = None
-    _bell: threading.Lock | None = None
+    def __init__(self, plan: Callable[[Any], Change], actor: str, attempts: int, timeout: float, create: bool) -> None:
+        if not callable(plan):
+            raise TypeError(f"a plan is a function from a snapshot to a change, not {type(plan).__name__}")
+        try:
+            in_range = attempts >= 1 and timeout > 0
+        except TypeError:
+            in_range = False
+        if not in_range:
+            raise ValueError("`attempts` must be a number from 1, and `timeout` a number of seconds above 0")
+        self.plan = plan
+        self.actor = actor
+        self.attempts = attempts
+        self.create = create
+        self.arrived = time.monotonic()
+        self.deadline = self.arrived + timeout
+        self.context = copy_context()
+        self.alone = False
+        self.operation: Operation | None = None
+        """Set where the caller named the operation, which then goes alone."""
+        self.held: Reading | None = None
+        """A snapshot from the caller that the first attempt can build on."""
+        self.instance: str | None = None
+        """The life of the resource that this call is about, once it has seen one."""
+        self.conflicts = 0
+        self.conflict: Conflict | None = None
+        self.result: Outcome | BaseException | None = None
+        self._bell: threading.Lock | None = None
 
     def answer(self, result: Outcome | BaseException) -> None:
         self.result = result
@@ -56,11 +65,15 @@ class Call:
 
 
 class Lane:
-    def __init__(self, lock: threading.Lock) -> None:
+    def __init__(self, resource: str, location: str, leader: Call, lock: threading.Lock) -> None:
+        self.resource = resource
+        self.location = location
         self._lock = lock
-        self._waiting: deque[Call] = deque()
-        self._leader: Call | None = None
-        self._filled: tuple[int, threading.Event] | None = None
+        self.waiting: deque[Call] = deque()
+        """Only the leader takes calls from the front, and it needs no lock for that."""
+        self._leader = leader
+        self._awaited = 0
+        self._filled: threading.Lock
         self.state: Reading | None = None
         """What the last round learnt, for the calls that were waiting on it."""
         self.streak = 0
@@ -69,25 +82,27 @@ class Lane:
         """Until then, a conflict is recent enough to say that other processes want the resource."""
         self.round_trip = 0.0
 
-    def __len__(self) -> int:
-        return len(self._waiting)
-
-    def take(self) -> Call | None:
-        with self._lock:
-            return self._waiting.popleft() if self._waiting else None
-
     def put_back(self, calls: Sequence[Call]) -> None:
         with self._lock:
-            self._waiting.extendleft(reversed(calls))
+            self.waiting.extendleft(reversed(calls))
 
     def linger(self, count: int, seconds: float) -> None:
         """Wait until `count` calls are queued, or for `seconds`."""
         with self._lock:
-            if len(self._waiting) >= count:
+            if len(self.waiting) >= count:
                 return
-            self._filled = _, filled = count, threading.Event()
-        filled.wait(seconds)
-        self._filled = None
+            self._awaited, self._filled = count, threading.Lock()
+            self._filled.acquire()
+        self._filled.acquire(True, seconds)
+        self._awaited = 0
+
+    def _withdraw(self, call: Call) -> bool:
+        """False if the leader has the call."""
+        try:
+            self.waiting.remove(call)
+        except ValueError:
+            return False
+        return True
 
 
 class Lanes:
@@ -98,57 +113,53 @@ class Lanes:
     def forget_threads(self) -> None:
         self._lock, self._lanes = threading.Lock(), {}
 
-    def run(self, resource: str, call: Call, serve: Callable[[Lane], None]) -> None:
+    def run(self, resource: str, location: str, call: Call, serve: Callable[[Lane], None]) -> None:
         """Return once `call` has a result, or has left the queue because its time ran out."""
         with self._lock:
             lane = self._lanes.get(resource)
             if lane is None:
-                lane = self._lanes[resource] = Lane(self._lock)
-                lane._leader = call
+                lane = self._lanes[resource] = Lane(resource, location, call, self._lock)
             else:
                 call._bell = threading.Lock()
                 call._bell.acquire()
-            lane._waiting.append(call)
-            if (filled := lane._filled) and len(lane._waiting) >= filled[0]:
-                filled[1].set()
+            lane.waiting.append(call)
+            if len(lane.waiting) == lane._awaited:
+                lane._awaited = 0
+                lane._filled.release()
         try:
             while call.result is None:
                 if lane._leader is call:
                     serve(lane)
-                    if time.monotonic() >= call.deadline:
+                    if call.result is None and time.monotonic() >= call.deadline:
                         return
                 elif not self._wait(lane, call):
                     return
         finally:
-            self._leave(resource, lane, call)
+            if call.result is None or lane._leader is call:
+                self._leave(lane, call)
 
     def _wait(self, lane: Lane, call: Call) -> bool:
         """Sleep until woken. False if the call's time ran out while it was still queued."""
         assert call._bell is not None
         # Past its deadline, a call that is part of a write in progress waits for that write's end.
-        if call._bell.acquire(timeout=min(max(call.deadline - time.monotonic(), 0.01), threading.TIMEOUT_MAX)):
+        left = call.deadline - time.monotonic()
+        if call._bell.acquire(True, 0.01 if left < 0.01 else left if left < _LONGEST_WAIT else _LONGEST_WAIT):
             return True
         with self._lock:
-            if call not in lane._waiting:
-                return True
-            lane._waiting.remove(call)
-            return False
+            return not lane._withdraw(call)
 
-    def _leave(self, resource: str, lane: Lane, call: Call) -> None:
-        if call.result is not None and lane._leader is not call:
-            return
+    def _leave(self, lane: Lane, call: Call) -> None:
         with self._lock:
             if call.result is None:
                 # An interrupted caller may be part of a write in progress, and must not be planned again.
                 call.attempts = 0
-                if call in lane._waiting:
-                    lane._waiting.remove(call)
+                lane._withdraw(call)
             if lane._leader is not call:
                 return
-            while lane._waiting and lane._waiting[0].attempts == 0:
-                lane._waiting.popleft()
-            if lane._waiting:
-                lane._leader = lane._waiting[0]
+            while lane.waiting and lane.waiting[0].attempts == 0:
+                lane.waiting.popleft()
+            if lane.waiting:
+                lane._leader = lane.waiting[0]
                 lane._leader.wake()
             else:
-                self._lanes.pop(resource, None)  # not there if a plan forked, and this is its child
+                self._lanes.pop(lane.resource, None)  # not there if a plan forked, and this is its child

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
 
 from .limits import MAX_NAME
 
@@ -16,11 +15,6 @@ def check_name(name: object) -> None:
     """Raise `ValueError` unless every server takes this as one name below the prefix."""
     if not isinstance(name, str) or not name:
         raise ValueError("a resource name is a non-empty string")
-    _check_text(name)
-
-
-@lru_cache(maxsize=256)
-def _check_text(name: str) -> None:
     if len(name.encode(errors="replace")) > MAX_NAME:
         raise ValueError(f"a resource name is at most {MAX_NAME} bytes")
     if _FORBIDDEN.search(name):

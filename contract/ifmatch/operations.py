@@ -87,7 +87,7 @@ def issue(
     """A new operation, under a random id if none is given."""
     if operation_id is None:
         # The time comes first, so that a ledger's new entries share a page.
-        operation_id = f"{time.time_ns():016x}{os.urandom(10).hex()}"
+        operation_id = (time.time_ns().to_bytes(8) + os.urandom(10)).hex()
     elif not (
         isinstance(operation_id, str) and 0 < len(operation_id) <= MAX_OPERATION_ID and operation_id.isprintable()
     ):
@@ -103,11 +103,11 @@ def place_of(location: str) -> str:
 
 def intent_of(change: Change, body: Body | None) -> tuple[str, ...]:
     """Text that is equal for equal changes, in every process and release. `body` is a `Put`'s."""
+    if isinstance(change, Put):
+        assert body is not None
+        attributes = _canonical(change.attributes.to_json()) if change.attributes else ""
+        return "put", body.sha256().hex(), change.content_type or "", attributes
     match change:
-        case Put():
-            assert body is not None
-            attributes = _canonical(change.attributes.to_json()) if change.attributes else ""
-            return "put", body.sha256().hex(), change.content_type or "", attributes
         case Delete():
             return ("delete",)
         case MergePatch():

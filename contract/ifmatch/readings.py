@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 import time
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from . import backoff, encodings, versions
 from .driver import Driver, Record
+from .errors import ReadFailed
 from .snapshots import Snapshot
 
 
-class Reading(NamedTuple):
+@dataclass(slots=True)
+class Reading:
     """A resource at one moment. Times are monotonic."""
 
     record: Record | None
@@ -28,12 +30,18 @@ class Reading(NamedTuple):
 
 
 def read(driver: Driver, resource: str, location: str, *, whole: bool = True) -> Reading:
-    fetch = driver.read if whole else driver.head
-    began, record = backoff.retried(lambda: (time.monotonic(), fetch(resource)))
-    return reading_of(record, resource, location, began, whole=whole)
+    tries = 0
+    while True:
+        began = time.monotonic()
+        try:
+            record = driver.read(resource) if whole else driver.head(resource)
+        except ReadFailed as error:
+            backoff.after_failed_read(error, tries := tries + 1)
+        else:
+            return reading_of(record, resource, location, began, whole)
 
 
-def reading_of(record: Record | None, resource: str, location: str, began: float, *, whole: bool = True) -> Reading:
+def reading_of(record: Record | None, resource: str, location: str, began: float, whole: bool = True) -> Reading:
     """A record that a request begun at `began` has just brought back."""
     fresh_until = 2 * time.monotonic() - began
     if record is None or record.body is None or not whole:

@@ -31,10 +31,8 @@ _Refusal = Conflict | TargetMissingOrReplaced
 class Round:
     _group: Group
 
-    def __init__(self, backend: Backend, resource: str, location: str, lane: Lane) -> None:
+    def __init__(self, backend: Backend, lane: Lane) -> None:
         self._backend = backend
-        self._resource = resource
-        self._location = location
         self._lane = lane
         self._calls: list[Call] = []
         self._unsettled: Operation | None = None
@@ -56,27 +54,30 @@ class Round:
                 self._lane.put_back(unanswered)
 
     def _take(self) -> Call | None:
-        while (call := self._lane.take()) is not None:
-            if call.attempts:
-                self._calls.append(call)
-                break
+        try:
+            while not (call := self._lane.waiting.popleft()).attempts:
+                pass  # its caller was interrupted
+        except IndexError:
+            return None
+        self._calls.append(call)
         return call
 
     def _gather(self, first: Call) -> bool:
+        lane = self._lane
         held, first.held = first.held, None
         try:
             base = self._base(held)
         except ReadFailed as error:
             first.answer(NotWritten(error.reason, f"the read before the plan failed: {error.detail}", error.provider))
             return False
-        group = self._group = Group(self._backend.driver, self._resource, self._location, base)
+        group = self._group = Group(self._backend.driver, lane.resource, lane.location, base)
         group.add(first)
         closes = time.monotonic() + _GROUP_SECONDS
-        while base is not held and len(self._lane) and time.monotonic() < closes and group.has_room():
+        while lane.waiting and base is not held and time.monotonic() < closes and group.has_room():
             if (call := self._take()) is None:
                 break
             if not group.add(call):
-                self._lane.put_back([self._calls.pop()])
+                lane.put_back([self._calls.pop()])
                 break
         return True
 
@@ -89,7 +90,7 @@ class Round:
         elif base:
             return base
         lane.streak = 0
-        return held or readings.read(self._backend.driver, self._resource, self._location)
+        return held or readings.read(self._backend.driver, lane.resource, lane.location)
 
     def _commit(self) -> None:
         try:
@@ -118,7 +119,7 @@ class Round:
 
     def _answer_applied(self, outcome: Applied, write: Write) -> None:
         lane, group = self._lane, self._group
-        queued, others = len(lane), len(self._calls) - 1
+        queued, others = len(lane.waiting), len(self._calls) - 1
         lane.streak += 1
         lane.state = write.committed() if queued or others else None
         earlier = replace(outcome, new_version=None) if len(group.writers) > 1 else outcome

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextvars import copy_context
 from typing import Any, Literal, Self, TypeVar, overload
 
 from . import events, names, urls
@@ -167,8 +166,9 @@ class Store:
         A plan may run several times, and on another caller's thread. It gives up by raising. With `create`, it gets
         None for a missing resource. When `attempts` or `timeout` run out, the last conflict is returned.
         """
-        call = self._call(plan, attempts, timeout)
-        call.create = create
+        call = Call(plan, self.actor, attempts, timeout, create)
+        if self._on_event is None:
+            return self._calls.update(resource, call)
         return self._observed("update", resource, self._calls.update, resource, call, queued=call)
 
     def rebase(
@@ -183,7 +183,7 @@ class Store:
     ) -> Outcome:
         """Apply a patch to the current version, if `depends_on` and the fields that it touches are as in `snapshot`."""
         plan = Rebase(snapshot, patch, depends_on)
-        call = self._call(plan, attempts, timeout)
+        call = Call(plan, self.actor, attempts, timeout, False)
         return self._observed("rebase", snapshot.resource, self._calls.rebase, plan, operation_id, call, queued=call)
 
     def close(self) -> None:
@@ -194,17 +194,6 @@ class Store:
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
-
-    def _call(self, plan: Callable[[Any], Change], attempts: int, timeout: float) -> Call:
-        if not callable(plan):
-            raise TypeError(f"a plan is a function from a snapshot to a change, not {type(plan).__name__}")
-        try:
-            in_range = attempts >= 1 and timeout > 0
-        except TypeError:
-            in_range = False
-        if not in_range:
-            raise ValueError("`attempts` must be a number from 1, and `timeout` a number of seconds above 0")
-        return Call(plan, self.actor, attempts, time.monotonic() + timeout, copy_context())
 
     def _observed(
         self, name: events.Call, resource: str, work: Callable[..., _T], *arguments: Any, queued: Call | None = None

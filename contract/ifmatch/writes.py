@@ -19,6 +19,7 @@ from .rules import Facts, Proof, Sight, Step
 
 # How many replies of each kind end the resending.
 _MOST = {Rejected: 7, Ambiguous: 4, Refused: 3}
+_UNFINISHED = (Step.SEND, Step.LOOK, Step.SEAL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +54,8 @@ class Write:
         self._deadline = 0.0
         self._attempt: Attempt | None = None
         self._replies: list[Reply] = []
+        self._last: Reply | None = None
+        self._from_receipt = True
         self._proof = Proof.NONE
         self._seal_tried = False
         self._produced: Record | None = None
@@ -65,16 +68,16 @@ class Write:
 
     def run(self) -> Outcome:
         request = self._request
-        step = Step.LOOK if request.doubt else Step.SEND
         try:
-            while step is Step.SEND or step is Step.LOOK or step is Step.SEAL:
+            step = Step.LOOK if request.doubt else self._send()
+            while step in _UNFINISHED:
                 step = self._send() if step is Step.SEND else self._look_back(seal=step is Step.SEAL)
         except BaseException:
             # An interrupt can come between any two lines, so whatever was sent is in doubt.
             if request.doubt or self._sent_at:
                 self._backend.recall.unknown(request.operation)
             raise
-        return self._finish(step)
+        return self._applied() if step is Step.APPLIED else self._not_applied(step)
 
     def find_receipt(self, reading: Reading | None) -> Applied | None:
         """For a refusal made outside this class: the outcome, if the operation has in fact been applied."""
@@ -92,14 +95,6 @@ class Write:
             return readings.reading_of(state, self._request.operation.resource, self._request.location, self._sent_at)
         except ReadFailed:
             return None
-
-    @property
-    def _last(self) -> Reply | None:
-        return self._replies[-1] if self._replies else None
-
-    @property
-    def _from_receipt(self) -> bool:
-        return not isinstance(last := self._last, Committed) or last.replayed
 
     def _facts(self) -> Facts:
         request, guarantees, last = self._request, self._guarantees, self._last
@@ -127,11 +122,12 @@ class Write:
         except NotWritten as error:
             reply = Rejected(error.reason, error.detail, error.provider)
         self._replies.append(reply)
-        self._deadline = self._deadline or time.monotonic() + backoff.SECONDS
+        self._last = reply
         if isinstance(reply, Committed):
-            self._produced = reply.state
-        elif isinstance(reply, Ambiguous):
-            self._request.doubt = True
+            self._produced, self._from_receipt = reply.state, reply.replayed
+        else:
+            self._deadline = self._deadline or time.monotonic() + backoff.SECONDS
+            self._request.doubt |= isinstance(reply, Ambiguous)
         return rules.after_reply(reply, self._facts)
 
     def _prepare(self) -> Step:
@@ -212,9 +208,7 @@ class Write:
         found = trail.find(held, self._request.operation.receipt)
         return Proof.NONE if found is None else Proof.OURS if found else Proof.OTHER
 
-    def _finish(self, step: Step) -> Outcome:
-        if step is Step.APPLIED:
-            return self._applied()
+    def _not_applied(self, step: Step) -> Outcome:
         if step is Step.UNKNOWN:
             self._backend.recall.unknown(self._request.operation)
         elif self._request.doubt:

@@ -44,7 +44,7 @@ def queued(model, store, *calls, faults=()):
         for call in calls:
             plan, options = call if isinstance(call, tuple) else (call, {})
             futures.append(pool.submit(contextvars.copy_context().run, store.update, "doc", plan, **options))
-            until(lambda: len(store._calls._lanes._lanes["doc"]) == len(futures))
+            until(lambda: len(store._calls._lanes._lanes["doc"].waiting) == len(futures))
         release.set()
     return futures
 

@@ -63,7 +63,7 @@ def test_a_waiting_manifest_keeps_the_label_that_the_plan_before_it_added(store,
 
     def label(_):
         waiting.append(pool.submit(store.update, "one", lambda _: Put.json({"data": {"owner": "b"}})))
-        until(lambda: len(store._calls._lanes._lanes["one"]))
+        until(lambda: len(store._calls._lanes._lanes["one"].waiting))
         return MergePatch({"metadata": {"labels": {"new": "2"}}})
 
     with ThreadPoolExecutor(1) as pool:
@@ -82,7 +82,7 @@ def test_a_waiting_plan_sees_the_annotations_that_the_plan_before_it_set(store):
 
     def leading(seen):
         waiting.append(pool.submit(store.update, "one", count))
-        until(lambda: len(store._calls._lanes._lanes["one"]))
+        until(lambda: len(store._calls._lanes._lanes["one"].waiting))
         return count(seen)
 
     with ThreadPoolExecutor(1) as pool:

@@ -243,7 +243,7 @@ def test_a_waiting_plan_sees_the_row_as_the_table_fills_it_in(app, columns, firs
 
     def leading(_):
         waiting.append(pool.submit(store.update, "1", second))
-        until(lambda: len(store._calls._lanes._lanes["1"]))
+        until(lambda: len(store._calls._lanes._lanes["1"].waiting))
         return Put.json(first)
 
     with ThreadPoolExecutor(1) as pool:
