@@ -12,13 +12,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, Self, TypeVar, overload
+from typing import Any, Literal, Self, TypeVar, cast, overload
 
 from . import store as sync
+from .batches import Batches
 from .calls import Expected
 from .changes import Change, Patch
 from .driver import Guarantees
 from .errors import NotWritten, OpenFailed
+from .lanes import Call
 from .operations import Operation
 from .outcomes import Outcome
 from .snapshots import Snapshot
@@ -55,6 +57,7 @@ class AsyncStore:
         self._workers = Workers(threads, "ifmatch")
         # Updates wait in line, and must not take the threads of other calls.
         self._planners = Workers(threads, "ifmatch-update")
+        self._batches = Batches(store._calls, store._on_event, self._planners, self._workers)
         self._lock = threading.Lock()
         self._unfinished: set[Future[Outcome]] = set()
         self._cancelled: deque[tuple[str, str | None, Future[Outcome]]] = deque(maxlen=CANCELLED_KEPT)
@@ -137,9 +140,18 @@ class AsyncStore:
         timeout: float = TIMEOUT,
     ) -> Outcome:
         """As `Store.update`. A plain plan runs on a worker thread, and an async one on this loop."""
-        bridged = partial(_call_plan, plan, asyncio.get_running_loop(), time.monotonic(), timeout)
-        work = partial(self.store.update, resource, bridged, create=create, attempts=attempts)
-        return await self._write(self._planners.submit(_within(timeout, work)), resource, None)
+        loop = asyncio.get_running_loop()
+        call = Call(cast("Any", plan), self.store.actor, attempts, timeout, create)
+        call.plan = partial(_call_plan, plan, loop, call.deadline)
+        running, batch = self._batches.submit(resource, call)
+        timer = batch.expire_at_deadline(call, loop)
+        try:
+            return await self._write(running, resource, None)
+        finally:
+            if running.done():
+                timer.cancel()
+            else:
+                running.add_done_callback(partial(_from_thread, loop, timer.cancel))
 
     async def rebase(
         self,
@@ -204,13 +216,13 @@ async def _ended(futures: Iterable[Future[Any]]) -> None:
     for future in futures:
         if not future.done():
             ended = asyncio.Event()
-            future.add_done_callback(partial(_set_from_thread, loop, ended))
+            future.add_done_callback(partial(_from_thread, loop, ended.set))
             await ended.wait()
 
 
-def _set_from_thread(loop: asyncio.AbstractEventLoop, ended: asyncio.Event, _: object) -> None:
+def _from_thread(loop: asyncio.AbstractEventLoop, action: Callable[[], None], _: object) -> None:
     if not loop.is_closed():
-        loop.call_soon_threadsafe(ended.set)
+        loop.call_soon_threadsafe(action)
 
 
 def _within(timeout: float, work: Callable[..., Outcome]) -> Callable[[], Outcome]:
@@ -222,7 +234,7 @@ def _within(timeout: float, work: Callable[..., Outcome]) -> Callable[[], Outcom
 
 
 def _call_plan(
-    plan: Callable[[Any], Any], loop: asyncio.AbstractEventLoop, began: float, timeout: float, snapshot: Snapshot | None
+    plan: Callable[[Any], Any], loop: asyncio.AbstractEventLoop, deadline: float, snapshot: Snapshot | None
 ) -> Any:
     change = plan(snapshot)
     if not inspect.isawaitable(change):
@@ -238,7 +250,7 @@ def _call_plan(
         if loop.is_closed():
             raise NotWritten("invalid", "the event loop closed while the plan was running")
         # The loop may be stopped for good, or blocked in a plain call that waits for this very plan.
-        if time.monotonic() > began + timeout and not _is_turning(loop) and running.cancel():
+        if time.monotonic() > deadline and not _is_turning(loop) and running.cancel():
             raise NotWritten("busy", "the time ran out while the plan's event loop was stopped or blocked")
     return running.result()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TypeVar
@@ -33,6 +34,7 @@ class Calls:
         self._backend = backend
         self._driver = backend.driver
         self._location_of = lru_cache(maxsize=256)(partial(_location, backend.driver))
+        self.shares = share
         self._lanes = Lanes() if share else None
         forks.watch(backend.probe, backend.recall)
         if self._lanes:
@@ -93,20 +95,22 @@ class Calls:
             raise Error(f"Operation {operation.id!r} was not issued for this store. Ask the store that it was sent to.")
         return self._in_turn(Request(operation, location, condition, named=True, doubt=True), None)
 
-    def update(self, resource: str, call: Call) -> Outcome:
+    def enqueue(self, resource: str, calls: Sequence[Call]) -> Lane:
         location = self._locate(resource, NotWritten)
         if [location] in PLANNING.get():
             raise NestedUpdate(
                 f"A plan for {resource!r} cannot update that resource itself. Return the change instead."
             )
-        (self._lanes or Lanes()).run(resource, location, call, self._serve)
-        if isinstance(call.result, BaseException):
-            raise call.result
-        if call.result is not None:
-            return call.result
-        if call.conflict is not None:
-            return call.conflict
-        raise NotWritten("busy", f"the time ran out while other updates of {resource!r} were ahead in the queue")
+        return (self._lanes or Lanes()).join(resource, location, calls)
+
+    def serve(self, lane: Lane) -> None:
+        Round(self._backend, lane).serve()
+
+    def update(self, resource: str, call: Call) -> Outcome:
+        result = self.enqueue(resource, (call,)).attend(call, self.serve)
+        if isinstance(result, BaseException):
+            raise result
+        return result
 
     def rebase(self, plan: Rebase, operation_id: str | Operation | None, call: Call) -> Outcome:
         seen = plan.seen
@@ -129,9 +133,6 @@ class Calls:
                 return Write(self._backend, request).run()
             call.operation, call.alone = operation, True
             return _with_seen(self._update_unless_applied(request, call), seen)
-
-    def _serve(self, lane: Lane) -> None:
-        Round(self._backend, lane).serve()
 
     def _instance_of(self, request: Request) -> str | None:
         if not self._driver.guarantees.identity:

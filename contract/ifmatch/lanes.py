@@ -14,6 +14,7 @@ from contextvars import copy_context
 from typing import Any
 
 from .changes import Change
+from .errors import NotWritten
 from .operations import Operation
 from .outcomes import Conflict, Outcome
 from .readings import Reading
@@ -50,11 +51,15 @@ class Call:
         self.conflicts = 0
         self.conflict: Conflict | None = None
         self.result: Outcome | BaseException | None = None
+        self.on_answer: Callable[[Call], None] | None = None
+        """For a caller that is not a waiting thread. It runs on the thread that answers, and must not block."""
         self._bell: threading.Lock | None = None
 
     def answer(self, result: Outcome | BaseException) -> None:
         self.result = result
         self.wake()
+        if self.on_answer is not None:
+            self.on_answer(self)
 
     def wake(self) -> None:
         if self._bell is not None and self._bell.locked():
@@ -65,15 +70,11 @@ class Call:
 
 
 class Lane:
-    def __init__(self, resource: str, location: str, leader: Call, lock: threading.Lock) -> None:
+    def __init__(self, home: Lanes, resource: str, location: str, leader: Call) -> None:
         self.resource = resource
         self.location = location
-        self._lock = lock
         self.waiting: deque[Call] = deque()
         """Only the leader takes calls from the front, and it needs no lock for that."""
-        self._leader = leader
-        self._awaited = 0
-        self._filled: threading.Lock
         self.state: Reading | None = None
         """What the last round learnt, for the calls that were waiting on it."""
         self.streak = 0
@@ -81,14 +82,40 @@ class Lane:
         self.rivals_until = 0.0
         """Until then, a conflict is recent enough to say that other processes want the resource."""
         self.round_trip = 0.0
+        self._home = home
+        self._leader = leader
+        self._awaited = 0
+        self._filled: threading.Lock
+
+    def attend(self, call: Call, serve: Callable[[Lane], None]) -> Outcome | BaseException:
+        """Wait, and lead when it is this call's turn, until the call has a result."""
+        try:
+            while call.result is None:
+                if self._leader is not call:
+                    self._wait(call)
+                    continue
+                serve(self)
+                if call.result is None and time.monotonic() >= call.deadline:
+                    self._answer_late(call)
+            return call.result
+        finally:
+            if call.result is None or self._leader is call:
+                self._leave(call)
+
+    def expire(self, call: Call) -> None:
+        """Answer a call whose time has run out, unless it leads or is part of a round in progress."""
+        with self._home._lock:
+            withdrawn = self._leader is not call and self._withdraw(call)
+        if withdrawn:
+            self._answer_late(call)
 
     def put_back(self, calls: Sequence[Call]) -> None:
-        with self._lock:
+        with self._home._lock:
             self.waiting.extendleft(reversed(calls))
 
     def linger(self, count: int, seconds: float) -> None:
         """Wait until `count` calls are queued, or for `seconds`."""
-        with self._lock:
+        with self._home._lock:
             if len(self.waiting) >= count:
                 return
             self._awaited, self._filled = count, threading.Lock()
@@ -96,13 +123,39 @@ class Lane:
         self._filled.acquire(True, seconds)
         self._awaited = 0
 
+    def _wait(self, call: Call) -> None:
+        assert call._bell is not None
+        left = call.deadline - time.monotonic()
+        if not call._bell.acquire(True, 0.01 if left < 0.01 else left if left < _LONGEST_WAIT else _LONGEST_WAIT):
+            self.expire(call)
+
+    def _answer_late(self, call: Call) -> None:
+        cause = f"the time ran out while other updates of {self.resource!r} were ahead in the queue"
+        call.answer(NotWritten("busy", cause) if call.conflict is None else call.conflict)
+
     def _withdraw(self, call: Call) -> bool:
-        """False if the leader has the call."""
+        """False if the call is not queued."""
         try:
             self.waiting.remove(call)
         except ValueError:
             return False
         return True
+
+    def _leave(self, call: Call) -> None:
+        with self._home._lock:
+            # An interrupted caller may be part of a write in progress, and must not be planned again.
+            call.attempts = 0
+            if call.result is None:
+                self._withdraw(call)
+            if self._leader is not call:
+                return
+            while self.waiting and self.waiting[0].attempts == 0:
+                self.waiting.popleft()
+            if self.waiting:
+                self._leader = self.waiting[0]
+                self._leader.wake()
+            else:
+                self._home._lanes.pop(self.resource, None)  # not there if a plan forked, and this is its child
 
 
 class Lanes:
@@ -113,53 +166,18 @@ class Lanes:
     def forget_threads(self) -> None:
         self._lock, self._lanes = threading.Lock(), {}
 
-    def run(self, resource: str, location: str, call: Call, serve: Callable[[Lane], None]) -> None:
-        """Return once `call` has a result, or has left the queue because its time ran out."""
+    def join(self, resource: str, location: str, calls: Sequence[Call]) -> Lane:
+        """Queue the calls. The thread must then attend each, in this order, since any of them may come to lead."""
         with self._lock:
             lane = self._lanes.get(resource)
             if lane is None:
-                lane = self._lanes[resource] = Lane(resource, location, call, self._lock)
-            else:
-                call._bell = threading.Lock()
-                call._bell.acquire()
-            lane.waiting.append(call)
-            if len(lane.waiting) == lane._awaited:
+                lane = self._lanes[resource] = Lane(self, resource, location, calls[0])
+            for call in calls:
+                if call is not lane._leader:
+                    call._bell = threading.Lock()
+                    call._bell.acquire()
+                lane.waiting.append(call)
+            if 0 < lane._awaited <= len(lane.waiting):
                 lane._awaited = 0
                 lane._filled.release()
-        try:
-            while call.result is None:
-                if lane._leader is call:
-                    serve(lane)
-                    if call.result is None and time.monotonic() >= call.deadline:
-                        return
-                elif not self._wait(lane, call):
-                    return
-        finally:
-            if call.result is None or lane._leader is call:
-                self._leave(lane, call)
-
-    def _wait(self, lane: Lane, call: Call) -> bool:
-        """Sleep until woken. False if the call's time ran out while it was still queued."""
-        assert call._bell is not None
-        # Past its deadline, a call that is part of a write in progress waits for that write's end.
-        left = call.deadline - time.monotonic()
-        if call._bell.acquire(True, 0.01 if left < 0.01 else left if left < _LONGEST_WAIT else _LONGEST_WAIT):
-            return True
-        with self._lock:
-            return not lane._withdraw(call)
-
-    def _leave(self, lane: Lane, call: Call) -> None:
-        with self._lock:
-            if call.result is None:
-                # An interrupted caller may be part of a write in progress, and must not be planned again.
-                call.attempts = 0
-                lane._withdraw(call)
-            if lane._leader is not call:
-                return
-            while lane.waiting and lane.waiting[0].attempts == 0:
-                lane.waiting.popleft()
-            if lane.waiting:
-                lane._leader = lane.waiting[0]
-                lane._leader.wake()
-            else:
-                self._lanes.pop(lane.resource, None)  # not there if a plan forked, and this is its child
+        return lane

@@ -2,12 +2,14 @@ import asyncio
 import contextvars
 import multiprocessing
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from ifmatch import ABSENT, AsyncStore, MergePatch, NestedUpdate, NotWritten, Put, ReadFailed, Store, aio
 
 from .model import Model
+from .test_update import append, fail, stocked, until
 
 
 def test_every_call_works():
@@ -148,3 +150,133 @@ def test_a_task_that_outlives_its_plan_may_update_the_resource():
         return await tasks[0]
 
     assert asyncio.run(main()).status == "applied"
+
+
+async def together(store, *calls):
+    """Start the updates of "doc" while the store's only thread is busy, so that they wait for it as one batch."""
+    release = threading.Event()
+
+    def hold(_):
+        release.wait(30)
+        raise KeyError("only holding the thread")
+
+    tasks = [asyncio.create_task(store.update("other", hold, create=True))]
+    for call in calls:
+        plan, options = call if isinstance(call, tuple) else (call, {})
+        tasks.append(asyncio.create_task(store.update("doc", plan, **options)))
+    await asyncio.sleep(0)
+    release.set()
+    await asyncio.gather(tasks[0], return_exceptions=True)
+    return tasks[1:]
+
+
+def results_of(store, *calls):
+    async def main():
+        return await asyncio.gather(*await together(AsyncStore(store, threads=1), *calls), return_exceptions=True)
+
+    return asyncio.run(main())
+
+
+@pytest.mark.parametrize(("share", "writes"), [(True, 1), (False, 100)])
+def test_more_tasks_than_threads_share_a_write_in_their_order(monkeypatch, share, writes):
+    monkeypatch.setattr("ifmatch.rounds._GROUP_SECONDS", 30)
+    model, store = stocked(share=share)
+    assert {each.status for each in results_of(store, *map(append, range(100)))} == {"applied"}
+    assert (store.read("doc").json(), model.requests.count("write")) == (list(range(100)), writes)
+
+
+def test_an_exception_reaches_its_own_task_alone():
+    model, store = stocked()
+    read, broken = model.read, [OSError("the connector's own")]
+
+    def read_or_raise(resource):
+        if resource == "doc" and broken:
+            raise broken.pop()
+        return read(resource)
+
+    model.read = read_or_raise
+    unread, before, failed, after = results_of(store, append(0), append(1), fail, append(2))
+    assert (type(unread), before.status, type(failed), after.status) == (OSError, "applied", KeyError, "applied")
+    assert store.read("doc").json() == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["../up", ["a list"]])
+def test_a_bad_name_reaches_every_task(name):
+    async def main():
+        store = AsyncStore(Store(Model()))
+        return await asyncio.gather(*(store.update(name, fail) for _ in range(3)), return_exceptions=True)
+
+    assert [each.reason for each in asyncio.run(main())] == ["invalid"] * 3
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+def test_a_task_whose_time_ends_behind_another_is_never_written(cancelled):
+    _, store = stocked()
+
+    async def main():
+        shared, release = AsyncStore(store, threads=1), asyncio.Event()
+
+        async def slow(seen):
+            await release.wait()
+            return append("slow")(seen)
+
+        first, late, last = await together(shared, slow, (append("late"), {"timeout": 0.01}), append("last"))
+        if cancelled:
+            late.cancel()
+        (error,) = await asyncio.gather(late, return_exceptions=True)
+        if isinstance(error, asyncio.CancelledError):
+            error = (await shared.cancelled_writes())[0].result
+        release.set()
+        return error.reason, (await first).status, (await last).status
+
+    assert asyncio.run(main()) == ("busy", "applied", "applied")
+    assert store.read("doc").json() == ["slow", "last"]
+
+
+def test_each_task_gets_an_event_in_its_context_and_the_listener_may_use_the_resource():
+    who, heard = contextvars.ContextVar("who", default=None), []
+
+    def listener(event):
+        if (name := who.get()) is not None:
+            who.set(None)
+            heard.append((name, event.call, event.status, store.update("doc", append("heard")).status))
+
+    _, store = stocked(on_event=listener)
+
+    async def main():
+        shared = AsyncStore(store)
+
+        async def caller(name):
+            who.set(name)
+            await shared.update("doc", append(name))
+            assert (name, "update", "applied", "applied") in heard
+
+        await asyncio.gather(*map(caller, range(10)))
+
+    asyncio.run(main())
+    assert len(heard) == 10
+
+
+def test_tasks_on_several_loops_and_threads_lose_and_double_nothing():
+    model, store = stocked()
+    shared, rival = AsyncStore(store, threads=2), Store(model)
+
+    def on_a_loop(name):
+        async def task(number):
+            return [(await shared.update("doc", append(f"{name}{number}.{n}"))).status for n in range(10)]
+
+        async def main():
+            return [status for part in await asyncio.gather(*map(task, range(8))) for status in part]
+
+        return asyncio.run(main())
+
+    def on_a_thread(name, through):
+        return [through.update("doc", append(f"{name}{n}")).status for n in range(80)]
+
+    with ThreadPoolExecutor(4) as pool:
+        parts = [pool.submit(on_a_loop, name) for name in "ab"]
+        parts += [pool.submit(on_a_thread, *each) for each in [("c", store), ("d", rival)]]
+    assert [part.result() for part in parts] == [["applied"] * 80] * 4
+    stored = store.read("doc").json()
+    assert len(stored) == len(set(stored)) == 320
+    until(lambda: not store._calls._lanes._lanes and not shared._batches._open)

@@ -1,7 +1,10 @@
 """Patches, and JSON as people save it."""
 
 import json
+import pickle
+import re
 from decimal import Decimal
+from types import MappingProxyType
 
 import pytest
 from hypothesis import given
@@ -10,6 +13,7 @@ from hypothesis import strategies as st
 from ifmatch import ABSENT, BadDocument, JSONPatch, MergePatch, NotWritten, Put, changed_fields, documents
 from ifmatch.limits import MAX_DEPTH
 
+PICKLED_NUMBER = pickle.dumps(documents.loads("1.10"))
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text('a"\\[{é}]'),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text('k"\\[/~', max_size=2), inner, max_size=3),
@@ -125,3 +129,22 @@ def test_any_value_makes_the_round_trip_and_brackets_in_strings_are_not_nesting(
 @given(VALUES, VALUES)
 def test_fields_differ_exactly_when_values_do(left, right):
     assert bool(changed_fields(left, right)) != documents.same(left, right)
+
+
+@given(st.lists(st.sampled_from([" ", "\n", "\r\t", "\f", "{}", "[1]", "1", ",", "\u00a0"]), max_size=4).map("".join))
+def test_what_surrounds_a_value_is_judged_as_the_standard_library_does(text):
+    try:
+        expected = json.loads(text)
+    except ValueError as error:
+        with pytest.raises(BadDocument, match=re.escape(str(error))):
+            documents.loads(text.encode())
+    else:
+        assert documents.loads(text.encode()) == expected
+
+
+def test_decimals_and_mappings_are_written_before_and_after_the_first_exact_number(monkeypatch):
+    monkeypatch.setattr(documents.ExactNumber, "in_use", False)
+    value = MappingProxyType({"tax": Decimal("0.10")})
+    assert Put.json(value).body == b'{"tax": 0.10}'
+    assert Put.json(pickle.loads(PICKLED_NUMBER)).body == b"1.10"
+    assert Put.json(value).body == b'{"tax": 0.10}'

@@ -1,6 +1,7 @@
 import gzip
 import multiprocessing
 import os
+import pickle
 import sqlite3
 import subprocess
 import sys
@@ -193,3 +194,49 @@ def test_memory_is_not_taken_for_the_name_of_a_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(OpenFailed, match="temporary"):
         SQLiteDriver(":memory:")
+
+
+def test_a_large_body_is_read_whole_up_to_the_limit(path, monkeypatch):
+    body = os.urandom(10**6)
+    with opened(path) as store:
+        version = store.mutate("doc", ABSENT, Put(body, content_type="a/b")).new_version
+        seen = store.read("doc")
+        assert (seen.body, seen.version, seen.attributes.content_type) == (body, version, "a/b")
+        script(path, "UPDATE ifmatch_documents SET body = replace(hex(zeroblob(200000)), '0', 'é')")
+        assert store.read("doc").body == "é".encode() * 400_000
+        monkeypatch.setattr("ifmatch_sqlite.documents.MAX_READ", 799_999)
+        with pytest.raises(ReadFailed, match="too_large"):
+            store.read("doc")
+
+
+def test_no_read_keeps_an_old_state_or_holds_back_a_checkpoint(path):
+    with opened(path) as store:
+        for body in (b"small", os.urandom(10**6)):
+            outcome = store.update("doc", lambda _, body=body: Put(body), create=True)
+            assert store.read("doc").body == body and store.driver.head("doc") and list(store.keys()) == ["doc"]
+            assert store.driver.lookup("doc", outcome.operation.receipt, seal=False).committed
+            assert script(path, "PRAGMA wal_checkpoint(TRUNCATE)") == [(0, 0, 0)]
+
+
+def test_an_id_that_is_taken_undoes_a_change_whose_condition_holds(path):
+    with opened(path) as store:
+        version = store.mutate("doc", ABSENT, Put("first"), operation_id="7").new_version
+    with opened(path) as store:
+        with pytest.raises(NotWritten, match="operation_id_reused"):
+            store.mutate("doc", version, Put("second"), operation_id="7")
+        assert (store.read("doc").body, store.read("doc").version) == (b"first", version)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [lambda it: it.update(a="b"), lambda it: it.setdefault("a", "b"), lambda it: it.__setitem__("a", "b")],
+    ids=["update", "setdefault", "item"],
+)
+def test_one_snapshots_metadata_cannot_be_made_to_show_in_another(path, edit):
+    with opened(path) as store:
+        for name in "ab":
+            store.mutate(name, ABSENT, Put("x"))
+        with pytest.raises(TypeError, match="SetMetadata"):
+            edit(store.read("a").metadata)
+        assert store.read("b").metadata == {}
+        assert pickle.loads(pickle.dumps(store.read("b"))) == store.read("b")

@@ -249,3 +249,11 @@ def test_a_waiting_plan_sees_the_row_as_the_table_fills_it_in(app, columns, firs
     with ThreadPoolExecutor(1) as pool:
         store.update("1", leading, create=True).raise_unless_applied()
     assert (waiting[0].result().status, seen) == ("applied", [then_sees])
+
+
+def test_a_replay_is_applied_though_a_constraint_would_now_refuse_it(app):
+    store, row = app.adopted(), Put.json({"name": "Cy"})
+    first = store.mutate("3", ABSENT, row, operation_id="7")
+    app.script("DELETE FROM users WHERE id = 3; UPDATE users SET name = 'Cy' WHERE id = 1")
+    again = app.open("users").mutate("3", ABSENT, row, operation_id="7")
+    assert (again.new_version, again.from_receipt, store.read("3")) == (first.new_version, True, None)
