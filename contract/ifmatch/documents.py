@@ -146,19 +146,24 @@ def _exactly(value: Any, encoder: json.JSONEncoder) -> str:
 
 
 def _check_depth(text: str) -> None:
-    # Few documents have enough brackets to be too deep, and `find` crosses long text far faster than `count`.
-    opened = 0
-    for bracket in "[{":
-        at = 0
-        while opened <= MAX_DEPTH and (at := text.find(bracket, at) + 1):
-            opened += 1
-    if opened <= MAX_DEPTH:
+    # Few documents have enough brackets to be too deep.
+    if (text.count("{") + text.count("[") if len(text) < _SHORT else _openings(text)) <= MAX_DEPTH:
         return
     unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = unescaped.translate(_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
     steps = memoryview(b"".join(marks.split(b'"')[::2])).cast("b")
     if MAX_DEPTH + 1 in accumulate(steps):
         raise _too_deep()
+
+
+def _openings(text: str) -> int:
+    """How many brackets open, up to one past the limit. `find` crosses long text far faster than `count`."""
+    opened = 0
+    for bracket in "[{":
+        at = 0
+        while opened <= MAX_DEPTH and (at := text.find(bracket, at) + 1):
+            opened += 1
+    return opened
 
 
 def _too_deep() -> BadDocument:
@@ -182,6 +187,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
+_SHORT = 2**14
 _BLANKS = " \t\r\n"
 _codec_of = lru_cache(maxsize=64)(json.detect_encoding)  # which needs the first four bytes
 _ENCODER, _SORTING_ENCODER = _encoder(None, None, False), _encoder(None, None, True)

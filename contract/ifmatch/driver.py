@@ -86,7 +86,7 @@ class Record:
     """The text that the last write stored from `Attempt.trail`."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Condition:
     """The state that a write expects to replace. `Store` never passes an empty, wildcard or weak token."""
 
@@ -94,7 +94,7 @@ class Condition:
     instance: str | None = None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Receipt:
     """What a ledger records, keyed by actor and operation id, in the transaction of the write."""
 
@@ -227,6 +227,7 @@ class Driver(ABC):
         """The ledger's entry under the receipt's actor and id, or None if there is none or no way to ask.
 
         With `seal`, a ledger that has none records, if it can, that the id never commits, and returns that entry.
+        After a failure that may pass, raise `ReadFailed` as `read` does, and `Store` asks again.
         """
         return None
 

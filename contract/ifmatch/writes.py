@@ -193,7 +193,7 @@ class Write:
         if self._guarantees.receipts == "none" or not (request.named or request.doubt):
             return Proof.NONE
         try:
-            entry = self._driver.lookup(request.operation.resource, receipt, seal=seal)
+            entry = backoff.retried(lambda: self._driver.lookup(request.operation.resource, receipt, seal=seal))
         except Exception:  # a ledger that cannot be asked proves nothing, and unsays nothing
             return self._proof
         if entry is None:

@@ -14,8 +14,8 @@ from ..servers.backends import SERVERS, SITES, open_site
 from .bare import CLIENTS
 from .timing import medians
 
-SIZES = {"100 B": (100, 40), "1 MB": (10**6, 8), "50 MB": (50 * 10**6, 1)}
-"""Bytes, and calls in each measurement."""
+SIZES = {"1 MB": (10**6, 8), "100 B": (100, 40), "50 MB": (50 * 10**6, 1)}
+"""Bytes, and calls in each measurement. 1 MB goes first, as SQLite's syncs are slow until its log has grown."""
 CALLS = ["read", "mutate", "mutate by version", "update", "rebase", "create and delete", "keys"]
 
 
@@ -144,7 +144,7 @@ def _compare(kind, site, store, client):
                 "async": Ours(AsyncStore(store), f"async-{size}", body),
             }
             for call in CALLS[: None if size == 100 else -1]:
-                found = medians(3, **{name: _milliseconds(runner, c, call, times) for name, c in contestants.items()})
+                found = medians(5, **{name: _milliseconds(runner, c, call, times) for name, c in contestants.items()})
                 ours = "".join(
                     f"{found[name]:10.3f} ms {found['bare'] / found[name]:6.2f}x" for name in ("sync", "async")
                 )

@@ -17,21 +17,52 @@ DELAY = 0.020
 SPAWN = multiprocessing.get_context("spawn")
 
 
+def _store(server):
+    return open_store(f"s3://{server.bucket}", server.env, {"trust": True})
+
+
+def _bucket(server):
+    import obstore
+
+    settings = {"endpoint": server.endpoint, "region": REGION, "access_key_id": KEY, "secret_access_key": SECRET}
+    return obstore.store.S3Store(server.bucket, client_options={"allow_http": True}, **settings)
+
+
 def ifmatch_loop(server, key):
-    return counters.with_ifmatch(open_store(f"s3://{server.bucket}", server.env, {"trust": True}), key)
+    return counters.with_ifmatch(_store(server), key)
+
+
+def ifmatch_async_loop(server, key):
+    return counters.with_async_ifmatch(_store(server), key)
 
 
 def obstore_loop(server, key):
     import obstore
 
-    settings = {"endpoint": server.endpoint, "region": REGION, "access_key_id": KEY, "secret_access_key": SECRET}
-    bucket = obstore.store.S3Store(server.bucket, client_options={"allow_http": True}, **settings)
+    bucket = _bucket(server)
 
     def attempt():
         found = obstore.get(bucket, key)
         etag = found.meta["e_tag"]
         try:
             obstore.put(bucket, key, counters.incremented(bytes(found.bytes())), mode={"e_tag": etag})
+        except obstore.exceptions.PreconditionError:
+            return False
+        return True
+
+    return counters.with_retries(attempt, DELAY)
+
+
+def obstore_async_loop(server, key):
+    import obstore
+
+    bucket = _bucket(server)
+
+    async def attempt():
+        found = await obstore.get_async(bucket, key)
+        etag, body = found.meta["e_tag"], bytes(await found.bytes_async())
+        try:
+            await obstore.put_async(bucket, key, counters.incremented(body), mode={"e_tag": etag})
         except obstore.exceptions.PreconditionError:
             return False
         return True
@@ -100,8 +131,15 @@ def _race(server, far, processes, threads, duration, **loops):
 
 def run():
     with minio_server() as server, _delayed(server) as far:
-        for case, processes, threads, at_least in [("16 threads", 1, 16, 8), ("4 processes of 4 threads", 4, 4, 2)]:
-            rates, waits = _race(server, far, processes, threads, 4, ifmatch=ifmatch_loop, obstore=obstore_loop)
+        plain = {"ifmatch": ifmatch_loop, "obstore": obstore_loop}
+        on_a_loop = {"ifmatch": ifmatch_async_loop, "obstore": obstore_async_loop}
+        for case, processes, callers, loops, at_least in [
+            ("16 threads", 1, 16, plain, 8),
+            ("4 processes of 4 threads", 4, 4, plain, 2),
+            ("16 tasks", 1, 16, on_a_loop, None),
+            ("128 tasks", 1, 128, on_a_loop, None),
+        ]:
+            rates, waits = _race(server, far, processes, callers, 4, **loops)
             options = {"more_is_better": True, "at_least": at_least, "note": f"longest wait: {waits}"}
             row(f"S3, {case}, beside obstore", rates["ifmatch"], rates["obstore"], "/s", **options)
         rates, _ = _race(server, far, 1, 1, 3, ifmatch=ifmatch_loop, obstore=obstore_loop, boto3=boto3_loop)

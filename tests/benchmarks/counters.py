@@ -1,11 +1,13 @@
 """The job that every contestant does: add one to a counter in a JSON document of 1 KB, again and again."""
 
+import asyncio
+import inspect
 import json
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from ifmatch import Put
+from ifmatch import AsyncStore, Put
 
 FIRST = json.dumps({"count": 0, **{f"field-{number}": "x" * 36 for number in range(20)}}).encode()
 
@@ -20,39 +22,69 @@ def incremented(body):
     return json.dumps(document).encode()
 
 
-def with_ifmatch(store, name):
-    def plan(snapshot):
-        document = snapshot.json()
-        document["count"] += 1
-        return Put.json(document)
+def _plan(snapshot):
+    document = snapshot.json()
+    document["count"] += 1
+    return Put.json(document)
 
-    return lambda: store.update(name, plan).raise_unless_applied()
+
+def with_ifmatch(store, name):
+    return lambda: store.update(name, _plan).raise_unless_applied()
+
+
+def with_async_ifmatch(store, name):
+    shared = AsyncStore(store)
+
+    async def increment():
+        (await shared.update(name, _plan)).raise_unless_applied()
+
+    return increment
 
 
 def with_retries(attempt, first_wait):
     """The loop that people write: `attempt` returns whether it won, and a loser backs off with full jitter."""
 
+    def wait_after(losses):
+        return random.uniform(0, min(1.0, first_wait * 2**losses))
+
     def increment():
         losses = 0
         while not attempt():
-            time.sleep(random.uniform(0, min(1.0, first_wait * 2**losses)))
+            time.sleep(wait_after(losses))
             losses += 1
 
-    return increment
+    async def increment_async():
+        losses = 0
+        while not await attempt():
+            await asyncio.sleep(wait_after(losses))
+            losses += 1
+
+    return increment_async if inspect.iscoroutinefunction(attempt) else increment
 
 
-def hammer(increment, threads, until):
-    """Call `increment` from each thread until that time. Returns when each call ended, and how long it took."""
+def hammer(increment, callers, until):
+    """Call `increment` from each thread or task until that time. Returns when each call ended, and how long it took."""
 
-    def loop(_):
+    def thread(_):
         calls = []
         while (began := time.time()) < until:
             increment()
             calls.append((time.time(), time.time() - began))
         return calls
 
-    with ThreadPoolExecutor(threads) as pool:
-        return [call for calls in pool.map(loop, range(threads)) for call in calls]
+    async def task():
+        calls = []
+        while (began := time.time()) < until:
+            await increment()
+            calls.append((time.time(), time.time() - began))
+        return calls
+
+    async def tasks():
+        return await asyncio.gather(*(task() for _ in range(callers)))
+
+    with ThreadPoolExecutor(callers) as pool:
+        parts = asyncio.run(tasks()) if inspect.iscoroutinefunction(increment) else pool.map(thread, range(callers))
+        return [call for calls in parts for call in calls]
 
 
 class Rate:

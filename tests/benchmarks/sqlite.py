@@ -64,10 +64,14 @@ def _calls(store):
 
 def run():
     with tempfile.TemporaryDirectory() as folder, _stocked(f"{folder}/ours.db") as store:
-        ours = counters.with_ifmatch(store, "counter"), lambda: store.read("counter").body
         theirs = _by_hand(f"{folder}/theirs.db")
-        for case, threads, at_least in [("one writer", 1, 0.6), ("16 threads", 16, 2)]:
-            rates = medians(7, ours=_rate(*ours, threads), theirs=_rate(*theirs, threads))
+        for case, through, callers, at_least in [
+            ("one writer", counters.with_ifmatch, 1, 0.6),
+            ("16 threads", counters.with_ifmatch, 16, 2),
+            ("16 tasks", counters.with_async_ifmatch, 16, None),
+        ]:
+            ours = through(store, "counter"), lambda: store.read("counter").body
+            rates = medians(11, ours=_rate(*ours, callers), theirs=_rate(*theirs, callers))
             row(
                 f"SQLite, {case}, beside a guarded UPDATE",
                 *rates.values(),

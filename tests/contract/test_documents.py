@@ -106,6 +106,7 @@ def test_nesting_is_refused_past_the_limit_and_works_up_to_it(store):
     (circular := []).append(circular)
     for refuse in [
         lambda: documents.loads(f"[{deepest}]"),
+        lambda: documents.loads(f"[{deepest}]" + " " * 100_000),
         lambda: documents.loads("[" * 5_000_000),
         lambda: Put.json([documents.loads(deepest)]),
         lambda: Put.json(circular),

@@ -4,7 +4,7 @@ import pytest
 
 import ifmatch
 from ifmatch import ABSENT, Delete, MergePatch, NotWritten, Put
-from ifmatch_conformance.relay import Answer, DropReply, DropRequest, Late, Relay, ReplaceReply
+from ifmatch_conformance.relay import Answer, CutReply, DropReply, DropRequest, Late, Relay, ReplaceReply
 from tests.servers.http_fixtures import http_site
 
 from .api import Reply
@@ -155,6 +155,20 @@ def test_a_sealed_id_shuts_out_a_late_write(fresh, relay):
         store.mutate("doc", ABSENT, Put("x"))
     late.deliver()
     assert store.read("doc") is None
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [DropRequest(), DropReply(), CutReply(), ReplaceReply(503), Answer(429)],
+    ids=lambda fault: type(fault).__name__,
+)
+def test_a_seal_that_fails_once_still_ends_the_doubt(fresh, relay, fault):
+    store = fresh()
+    fresh().mutate("doc", ABSENT, Put("a rival's"))
+    relay.inject(DropRequest(), when=committing)
+    relay.inject(fault, when=lambda seen: seen.method == "POST")
+    assert store.mutate("doc", ABSENT, Put("mine")).status == "conflict"
+    assert [seen.method for seen in relay.log].count("POST") == 2
 
 
 def test_a_ledger_that_forgets_sooner_than_declared_proves_no_absence(fresh):
