@@ -6,13 +6,16 @@ import json
 import marshal
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from itertools import accumulate
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from .errors import BadDocument
 from .limits import MAX_DEPTH
+
+_Encoder = Callable[[Any, int], Iterable[str]]
+"""From a value and its level of indent to pieces of text."""
 
 
 class ExactNumber(float):
@@ -65,10 +68,11 @@ def dumps(value: Any, *, like: bytes = b"", sort_keys: bool = False) -> bytes:
     return body.replace(b"\n", b"\r\n") if like.endswith(b"\r\n") or (found and b"\r" in found[0]) else body
 
 
-def _written(value: Any, encoder: json.JSONEncoder) -> bytes:
+def _written(value: Any, encoder: _Encoder) -> bytes:
     try:
         try:
-            text = _exactly(value, encoder) if ExactNumber.in_use and not _is_plain(value) else encoder.encode(value)
+            exact = ExactNumber.in_use and not _is_plain(value)
+            text = _exactly(value, encoder) if exact else "".join(encoder(value, 0))
         except TypeError:  # as for a Decimal, or a mapping that is no dict
             text = _exactly(value, encoder)
     except RecursionError:
@@ -94,15 +98,22 @@ def same(left: Any, right: Any) -> bool:
 
 
 @lru_cache(maxsize=32)
-def _encoder(indent: str | None, separators: tuple[str, str] | None, sort_keys: bool) -> json.JSONEncoder:
+def _encoder(indent: str | None, separators: tuple[str, str] | None, sort_keys: bool) -> _Encoder:
     # A value that holds itself ends as one that is nested too deeply.
-    return json.JSONEncoder(
+    made = json.JSONEncoder(
         ensure_ascii=False,
         check_circular=False,
         allow_nan=False,
         indent=indent,
         separators=separators,
         sort_keys=sort_keys,
+    )
+    if indent is not None or (make := getattr(json.encoder, "c_make_encoder", None)) is None:
+        return lambda value, _: [made.encode(value)]
+    # `encode` builds this anew for each value, which takes as long as writing a small one.
+    separated = made.key_separator, made.item_separator
+    return cast(
+        "_Encoder", make(None, made.default, json.encoder.encode_basestring, None, *separated, sort_keys, False, False)
     )
 
 
@@ -125,7 +136,7 @@ def _is_plain(value: Any) -> bool:
     return True
 
 
-def _exactly(value: Any, encoder: json.JSONEncoder) -> str:
+def _exactly(value: Any, encoder: _Encoder) -> str:
     """Exact numbers go through as strings between random fences, as `json` has no way to write a number verbatim."""
     from decimal import Decimal
 
@@ -142,12 +153,16 @@ def _exactly(value: Any, encoder: json.JSONEncoder) -> str:
             return f"{fence}{item}{fence}"
         return item
 
-    return encoder.encode(walk(value)).replace(f'"{fence}', "").replace(f'{fence}"', "")
+    return "".join(encoder(walk(value), 0)).replace(f'"{fence}', "").replace(f'{fence}"', "")
 
 
 def _check_depth(text: str) -> None:
     # Few documents have enough brackets to be too deep.
-    if (text.count("{") + text.count("[") if len(text) < _SHORT else _openings(text)) <= MAX_DEPTH:
+    if len(text) < _SHORT:
+        opened = text.count("{", 0, text.rfind("{") + 1) + text.count("[", 0, text.rfind("[") + 1)
+    else:
+        opened = _openings(text)
+    if opened <= MAX_DEPTH:
         return
     unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = unescaped.translate(_STEPS, _NOT_STRUCTURE).replace(b'""', b"")

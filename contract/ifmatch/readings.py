@@ -46,7 +46,8 @@ def reading_of(record: Record | None, resource: str, location: str, began: float
     fresh_until = 2 * time.monotonic() - began
     if record is None or record.body is None or not whole:
         return Reading(record, None, began, fresh_until)
-    body = encodings.decode(record.body, record.attributes.encoding)
+    encoding = record.attributes.encoding
+    body = encodings.decode(record.body, encoding) if encoding else record.body
     version = versions.encode(location, record.token, record.instance)
     snapshot = Snapshot(resource, body, version, record.instance, record.attributes)
     object.__setattr__(snapshot, "_record", record)

@@ -50,8 +50,8 @@ class Round:
             self._answer_interrupted()
             raise
         finally:
-            if unanswered := [call for call in self._calls if call.result is None]:
-                self._lane.put_back(unanswered)
+            if self._calls:
+                self._lane.put_back([call for call in self._calls if call.result is None])
 
     def _take(self) -> Call | None:
         try:
@@ -123,8 +123,10 @@ class Round:
         lane.streak += 1
         lane.state = write.committed() if queued or others else None
         earlier = replace(outcome, new_version=None) if len(group.writers) > 1 else outcome
+        last, gave_up = group.writers[-1], group.gave_up
         for call in self._calls:
-            call.answer(group.gave_up.get(call, outcome if call is group.writers[-1] else earlier))
+            call.answer(outcome if call is last else gave_up.get(call, earlier))
+        self._calls.clear()
         # Callers in a loop come straight back. A short wait lets them share the next write, not the one after.
         if others and lane.state is not None:
             lane.linger(queued + others, min(lane.round_trip / 4 + others * _WAKING_SECONDS, _LINGER_SECONDS))
