@@ -57,7 +57,7 @@ class AsyncStore:
         self._workers = Workers(threads, "ifmatch")
         # Updates wait in line, and must not take the threads of other calls.
         self._planners = Workers(threads, "ifmatch-update")
-        self._batches = Batches(store._calls, store._on_event, self._planners, self._workers)
+        self._batches = Batches(store._calls, store._on_event, self._planners, threads)
         self._lock = threading.Lock()
         self._unfinished: set[Future[Outcome]] = set()
         self._cancelled: deque[tuple[str, str | None, Future[Outcome]]] = deque(maxlen=CANCELLED_KEPT)
@@ -143,15 +143,7 @@ class AsyncStore:
         loop = asyncio.get_running_loop()
         call = Call(cast("Any", plan), self.store.actor, attempts, timeout, create)
         call.plan = partial(_call_plan, plan, loop, call.deadline)
-        running, batch = self._batches.submit(resource, call)
-        timer = batch.expire_at_deadline(call, loop)
-        try:
-            return await self._write(running, resource, None)
-        finally:
-            if running.done():
-                timer.cancel()
-            else:
-                running.add_done_callback(partial(_from_thread, loop, timer.cancel))
+        return await self._write(self._batches.submit(resource, call), resource, None)
 
     async def rebase(
         self,
@@ -183,6 +175,7 @@ class AsyncStore:
         await self._run(self.store.close)
         self._workers.close()
         self._planners.close()
+        self._batches.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -216,13 +209,13 @@ async def _ended(futures: Iterable[Future[Any]]) -> None:
     for future in futures:
         if not future.done():
             ended = asyncio.Event()
-            future.add_done_callback(partial(_from_thread, loop, ended.set))
+            future.add_done_callback(partial(_set_from_thread, loop, ended))
             await ended.wait()
 
 
-def _from_thread(loop: asyncio.AbstractEventLoop, action: Callable[[], None], _: object) -> None:
+def _set_from_thread(loop: asyncio.AbstractEventLoop, ended: asyncio.Event, _: object) -> None:
     if not loop.is_closed():
-        loop.call_soon_threadsafe(action)
+        loop.call_soon_threadsafe(ended.set)
 
 
 def _within(timeout: float, work: Callable[..., Outcome]) -> Callable[[], Outcome]:

@@ -13,6 +13,9 @@ class _Nothing(dict[str, Any]):
     def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise TypeError("attributes cannot be changed in place; write a SetMetadata, or a Put with `attributes`")
 
+    def __reduce__(self) -> tuple[type[dict[str, Any]], tuple[()]]:
+        return dict, ()  # a copy is its owner's to change
+
     __setitem__ = __ior__ = setdefault = update = _refuse
 
 

@@ -1,112 +1,121 @@
-"""Async updates of one resource that arrive together wait on one thread, so a group is not limited by the threads."""
+"""Async updates of one resource that arrive together go as a batch, so a group is not limited by the threads.
+
+One thread attends the batch's calls in their lane, and may be leading it for long. So a second thread does for each
+call what a waiting caller does for itself: it keeps the time, and passes the answer on. Neither needs the event loop.
+"""
 
 from __future__ import annotations
 
-import asyncio
 import threading
 import time
 from concurrent.futures import Future
-from contextvars import copy_context
+from contextlib import suppress
+from contextvars import Context, copy_context
 from functools import partial
+from queue import Empty, SimpleQueue
 
 from . import events, forks
 from .calls import Calls
 from .groups import PLANNING
-from .lanes import Call, Lane
+from .lanes import SHORTEST_WAIT, Call, Lane
 from .outcomes import Outcome
 from .workers import Workers
 
-_RECHECK_SECONDS = 0.05
 
-
-class Batch:
+class _Batch:
     def __init__(self, resource: str) -> None:
         self.resource = resource
-        self.calls: list[Call] = []
+        self.callers: dict[Call, tuple[Future[Outcome], Context]] = {}
+        self.answered: SimpleQueue[Call] = SimpleQueue()
         self.lane: Lane | None = None
-        """None while the batch waits for a thread."""
-
-    def expire_at_deadline(self, call: Call, loop: asyncio.AbstractEventLoop) -> asyncio.TimerHandle:
-        """The batch's thread may be busy with an earlier call, so the loop keeps the time."""
-        return loop.call_later(max(call.deadline - time.monotonic(), _RECHECK_SECONDS), self._expire, call, loop)
-
-    def _expire(self, call: Call, loop: asyncio.AbstractEventLoop) -> None:
-        if self.lane is not None:
-            self.lane.expire(call)
-        if call.result is None:
-            self.expire_at_deadline(call, loop)
 
 
 class Batches:
-    def __init__(self, calls: Calls, on_event: events.Listener | None, planners: Workers, reporters: Workers) -> None:
+    def __init__(self, calls: Calls, on_event: events.Listener | None, planners: Workers, threads: int) -> None:
         self._calls = calls
         self._on_event = on_event
         self._planners = planners
-        self._reporters = reporters
+        self._watchers = Workers(threads, "ifmatch-watch")
+        self._reporters = Workers(threads, "ifmatch-event")
         self.forget_threads()
         forks.watch(self)
 
     def forget_threads(self) -> None:
         self._lock = threading.Lock()
-        self._open: dict[str | Call, Batch] = {}
+        self._open: dict[str | Call, _Batch] = {}
 
-    def submit(self, resource: str, call: Call) -> tuple[Future[Outcome], Batch]:
+    def submit(self, resource: str, call: Call) -> Future[Outcome]:
         """Start an update, in the batch that is waiting for a thread if there is one."""
         running: Future[Outcome] = Future()
-        if (listener := self._on_event) is None:
-            call.on_answer = partial(_deliver, running)
-        else:
-            context = copy_context()
-            call.on_answer = lambda done: context.run(self._hand_over, listener, resource, running, done)
         # A call from within a plan needs a thread at once, and the check of what it is nested in.
         mixes = self._calls.shares and type(resource) is str and not any(PLANNING.get())
         key = resource if mixes else call
         with self._lock:
             if (batch := self._open.get(key)) is None:
-                batch = Batch(resource)
-                self._planners.submit(partial(self._attend, key, batch))
+                batch = _Batch(resource)
+                self._planners.submit(partial(self._run, key, batch))
                 self._open[key] = batch
-            batch.calls.append(call)
-        return running, batch
+            batch.callers[call] = running, copy_context()
+            call.answered = batch.answered
+        return running
 
-    def _attend(self, key: str | Call, batch: Batch) -> None:
+    def close(self) -> None:
+        self._watchers.close()
+        self._reporters.close()
+
+    def _run(self, key: str | Call, batch: _Batch) -> None:
         with self._lock:
             if self._open.get(key) is not batch:
                 return  # its submission failed
             del self._open[key]
+        calls = list(batch.callers)
+        if len(calls) > 1 and self._watchers.offer(partial(self._watch, batch)):
+            self._attend(batch, calls)
+            return
+        for call in calls:
+            self._attend(batch, [call])
+            self._finish(batch, call)
+
+    def _attend(self, batch: _Batch, calls: list[Call]) -> None:
         try:
-            batch.lane = self._calls.enqueue(batch.resource, batch.calls)
+            lane = batch.lane = self._calls.enqueue(batch.resource, calls)
         except BaseException as error:
-            for call in batch.calls:
+            for call in calls:
                 call.answer(error)
             return
-        for call in batch.calls:
+        for call in calls:
             try:
-                batch.lane.attend(call, self._calls.serve)
+                lane.attend(call, self._calls.serve)
             except BaseException as error:
                 if call.result is None:
                     call.answer(error)
 
-    def _hand_over(self, listener: events.Listener, resource: str, running: Future[Outcome], call: Call) -> None:
-        """A listener may be slow or use the store, so it does not run on the thread that leads the lane."""
+    def _watch(self, batch: _Batch) -> None:
+        unanswered = dict.fromkeys(batch.callers)
+        while unanswered:
+            due = max(min(call.deadline for call in unanswered), time.monotonic() + SHORTEST_WAIT)
+            with suppress(Empty):
+                while unanswered and (left := due - time.monotonic()) > 0:
+                    call = batch.answered.get(timeout=min(left, threading.TIMEOUT_MAX))
+                    del unanswered[call]
+                    # A listener may be slow, or use the store.
+                    if self._on_event is None or not self._reporters.offer(partial(self._finish, batch, call)):
+                        self._finish(batch, call)
+            if unanswered and batch.lane is not None:
+                queued, now = set(batch.lane.waiting), time.monotonic()
+                for call in unanswered:
+                    if call.deadline <= now and call in queued:
+                        batch.lane.expire(call)
 
-        def report() -> None:
-            try:
-                events.notify(
-                    listener, "update", resource, call.result, time.monotonic() - call.arrived, call.conflicts
-                )
-            finally:
-                _deliver(running, call)
-
+    def _finish(self, batch: _Batch, call: Call) -> None:
+        (running, context), result = batch.callers[call], call.result
+        assert result is not None
         try:
-            self._reporters.submit(report)
-        except RuntimeError:  # the interpreter is ending, and starts no more work
-            report()
-
-
-def _deliver(running: Future[Outcome], call: Call) -> None:
-    assert call.result is not None
-    if isinstance(call.result, BaseException):
-        running.set_exception(call.result)
-    else:
-        running.set_result(call.result)
+            if self._on_event is not None:
+                seconds = time.monotonic() - call.arrived
+                context.run(events.notify, self._on_event, "update", batch.resource, result, seconds, call.conflicts)
+        finally:
+            if isinstance(result, BaseException):
+                running.set_exception(result)
+            else:
+                running.set_result(result)

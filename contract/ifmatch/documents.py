@@ -40,7 +40,7 @@ class ExactNumber(float):
 def loads(body: bytes | str, *, unique_keys: bool = False) -> Any:
     """Parse JSON, or raise `BadDocument`. `unique_keys` refuses a repeated key, which a rewrite would drop."""
     try:
-        text = body if isinstance(body, str) else body.decode(_codec_of(body[:4]))
+        text = body if isinstance(body, str) else body.decode(_codec_of(bytes(body[:4])))
         _check_depth(text)
         text = text.removeprefix("\ufeff")
         decoder = _UNIQUE_DECODER if unique_keys else _DECODER

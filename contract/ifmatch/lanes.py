@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .changes import Change
 from .errors import NotWritten
@@ -19,7 +19,11 @@ from .operations import Operation
 from .outcomes import Conflict, Outcome
 from .readings import Reading
 
-_LONGEST_WAIT = threading.TIMEOUT_MAX
+if TYPE_CHECKING:
+    from queue import SimpleQueue
+
+SHORTEST_WAIT = 0.01
+"""Past its deadline, a call that is part of a round in progress looks this often whether it is queued again."""
 
 
 class Call:
@@ -51,15 +55,15 @@ class Call:
         self.conflicts = 0
         self.conflict: Conflict | None = None
         self.result: Outcome | BaseException | None = None
-        self.on_answer: Callable[[Call], None] | None = None
-        """For a caller that is not a waiting thread. It runs on the thread that answers, and must not block."""
+        self.answered: SimpleQueue[Call] | None = None
+        """Where to put the call once it has a result, if another thread than its own passes that on."""
         self._bell: threading.Lock | None = None
 
     def answer(self, result: Outcome | BaseException) -> None:
         self.result = result
+        if self.answered is not None:
+            self.answered.put(self)
         self.wake()
-        if self.on_answer is not None:
-            self.on_answer(self)
 
     def wake(self) -> None:
         if self._bell is not None and self._bell.locked():
@@ -125,8 +129,8 @@ class Lane:
 
     def _wait(self, call: Call) -> None:
         assert call._bell is not None
-        left = call.deadline - time.monotonic()
-        if not call._bell.acquire(True, 0.01 if left < 0.01 else left if left < _LONGEST_WAIT else _LONGEST_WAIT):
+        left = min(max(call.deadline - time.monotonic(), SHORTEST_WAIT), threading.TIMEOUT_MAX)
+        if not call._bell.acquire(True, left):
             self.expire(call)
 
     def _answer_late(self, call: Call) -> None:
@@ -143,7 +147,7 @@ class Lane:
 
     def _leave(self, call: Call) -> None:
         with self._home._lock:
-            # An interrupted caller may be part of a write in progress, and must not be planned again.
+            # The call may be in a write in progress, or back in the queue. It must not be planned again.
             call.attempts = 0
             if call.result is None:
                 self._withdraw(call)

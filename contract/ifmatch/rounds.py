@@ -56,7 +56,7 @@ class Round:
     def _take(self) -> Call | None:
         try:
             while not (call := self._lane.waiting.popleft()).attempts:
-                pass  # its caller was interrupted
+                pass  # its caller has left
         except IndexError:
             return None
         self._calls.append(call)
@@ -162,6 +162,8 @@ class Round:
 
     def _answer_interrupted(self) -> None:
         """The leader was interrupted. Plans that may have been written must not run again."""
+        for call in self._calls:
+            call.wake()  # it may have its result, and not yet know
         if self._unsettled is not None:
             detail = "The thread that sent this write was interrupted. Do not plan it again; use resolve()."
             for call in self._group.writers:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -31,6 +32,15 @@ class Workers:
         running = own.submit(run, work)
         own.shutdown(wait=False)
         return running
+
+    def offer(self, work: Callable[[], object]) -> bool:
+        """`submit`, or False if `work` will never run, as when the interpreter is ending."""
+        claim = threading.Lock()
+        try:
+            self.submit(lambda: claim.acquire(False) and work())
+        except RuntimeError:  # a pool that could not start a thread has queued the work all the same
+            return not claim.acquire(False)
+        return True
 
     def close(self) -> None:
         self._closed = True

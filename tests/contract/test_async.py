@@ -1,11 +1,14 @@
 import asyncio
 import contextvars
 import multiprocessing
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import ifmatch
 from ifmatch import ABSENT, AsyncStore, MergePatch, NestedUpdate, NotWritten, Put, ReadFailed, Store, aio
 
 from .model import Model
@@ -280,3 +283,63 @@ def test_tasks_on_several_loops_and_threads_lose_and_double_nothing():
     stored = store.read("doc").json()
     assert len(stored) == len(set(stored)) == 320
     until(lambda: not store._calls._lanes._lanes and not shared._batches._open)
+
+
+def test_a_tasks_time_ends_although_its_loop_is_blocked():
+    ended = threading.Event()
+    _, store = stocked(on_event=lambda event: event.reason == "busy" and ended.set())
+
+    def slow(seen):
+        ended.wait(30)
+        return append("slow")(seen)
+
+    async def main():
+        tasks = await together(AsyncStore(store, threads=1), slow, (append("late"), {"timeout": 0.2}))
+        assert ended.wait(10)
+        return await asyncio.gather(*tasks, return_exceptions=True)
+
+    first, late = asyncio.run(main())
+    assert (first.status, late.reason, store.read("doc").json()) == ("applied", "busy", ["slow"])
+
+
+def test_a_listener_for_updates_leaves_the_threads_of_other_calls_free():
+    read = []
+
+    async def main():
+        def listener(event):
+            if (event.call, event.resource) == ("update", "doc"):
+                read.append(asyncio.run_coroutine_threadsafe(shared.read("doc"), loop).result(10))
+
+        loop, shared = asyncio.get_running_loop(), AsyncStore(stocked(on_event=listener)[1], threads=1)
+        await asyncio.gather(*await together(shared, *map(append, range(3))))
+
+    asyncio.run(main())
+    assert len(read) == 3
+
+
+def test_writes_that_wait_for_a_thread_finish_as_the_program_ends(tmp_path):
+    program = """
+import asyncio, sys, time
+from concurrent.futures import ThreadPoolExecutor
+from ifmatch import AsyncStore, Put
+
+def hold(_):
+    with ThreadPoolExecutor(1) as pool:
+        while True:  # until the interpreter ends, and `submit` raises
+            pool.submit(time.sleep, 0.01).result()
+
+def count(seen):
+    return Put.json(seen.json() + 1 if seen else 1)
+
+async def main():
+    store = await AsyncStore.open(sys.argv[1], threads=1)
+    calls = [("other", hold), *[("n", count)] * 5]
+    tasks = [asyncio.create_task(store.update(*call, create=True)) for call in calls]
+    await asyncio.sleep(0)
+
+asyncio.run(main())
+"""
+    url = f"sqlite:///{tmp_path}/store.db"
+    ended = subprocess.run([sys.executable, "-c", program, url], capture_output=True, timeout=60, check=True)
+    with ifmatch.open(url) as store:
+        assert (store.read("n").json(), ended.stderr) == (5, b"")

@@ -239,4 +239,6 @@ def test_one_snapshots_metadata_cannot_be_made_to_show_in_another(path, edit):
         with pytest.raises(TypeError, match="SetMetadata"):
             edit(store.read("a").metadata)
         assert store.read("b").metadata == {}
-        assert pickle.loads(pickle.dumps(store.read("b"))) == store.read("b")
+        copied = pickle.loads(pickle.dumps(store.read("b")))
+        edit(copied.metadata)
+        assert (copied.metadata, store.read("b").metadata) == ({"a": "b"}, {})
