@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any, Literal, Self, TypeVar, cast, overload
 
 from . import store as sync
+from . import wakeups
 from .batches import Batches
 from .calls import Expected
 from .changes import Change, Patch
@@ -164,14 +165,14 @@ class AsyncStore:
     async def cancelled_writes(self) -> list[CancelledWrite]:
         """Wait for the writes whose callers were cancelled, and say how each of the latest ended, oldest first."""
         cancelled = list(self._cancelled)
-        await _ended([running for _, _, running in cancelled])
+        await wakeups.ended([running for _, _, running in cancelled])
         return [CancelledWrite(name, given, done.exception() or done.result()) for name, given, done in cancelled]
 
     async def close(self) -> None:
         """Let every write finish, and close the store."""
         with self._lock:
             unfinished = list(self._unfinished)
-        await _ended(unfinished)
+        await wakeups.ended(unfinished)
         await self._run(self.store.close)
         self._workers.close()
         self._planners.close()
@@ -191,7 +192,7 @@ class AsyncStore:
             self._unfinished.add(running)
         running.add_done_callback(self._finished)
         try:
-            await _ended([running])
+            await wakeups.ended([running])
         except asyncio.CancelledError:
             given = operation_id.id if isinstance(operation_id, Operation) else operation_id
             self._cancelled.append((resource, given, running))
@@ -201,21 +202,6 @@ class AsyncStore:
     def _finished(self, running: Future[Outcome]) -> None:
         with self._lock:
             self._unfinished.discard(running)
-
-
-async def _ended(futures: Iterable[Future[Any]]) -> None:
-    """Wait for futures without passing a cancellation on to them."""
-    loop = asyncio.get_running_loop()
-    for future in futures:
-        if not future.done():
-            ended = asyncio.Event()
-            future.add_done_callback(partial(_set_from_thread, loop, ended))
-            await ended.wait()
-
-
-def _set_from_thread(loop: asyncio.AbstractEventLoop, ended: asyncio.Event, _: object) -> None:
-    if not loop.is_closed():
-        loop.call_soon_threadsafe(ended.set)
 
 
 def _within(timeout: float, work: Callable[..., Outcome]) -> Callable[[], Outcome]:

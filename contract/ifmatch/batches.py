@@ -14,7 +14,7 @@ from contextvars import Context, copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
 
-from . import events, forks
+from . import events, forks, wakeups
 from .calls import Calls
 from .groups import PLANNING
 from .lanes import SHORTEST_WAIT, Call, Lane
@@ -96,16 +96,27 @@ class Batches:
             due = max(min(call.deadline for call in unanswered), time.monotonic() + SHORTEST_WAIT)
             with suppress(Empty):
                 while unanswered and (left := due - time.monotonic()) > 0:
-                    call = batch.answered.get(timeout=min(left, threading.TIMEOUT_MAX))
-                    del unanswered[call]
-                    # A listener may be slow, or use the store.
-                    if self._on_event is None or not self._reporters.offer(partial(self._finish, batch, call)):
-                        self._finish(batch, call)
+                    calls = [batch.answered.get(timeout=min(left, threading.TIMEOUT_MAX))]
+                    calls += [batch.answered.get() for _ in range(batch.answered.qsize())]
+                    for call in calls:
+                        del unanswered[call]
+                    self._pass_on(batch, calls)
             if unanswered and batch.lane is not None:
                 queued, now = set(batch.lane.waiting), time.monotonic()
                 for call in unanswered:
                     if call.deadline <= now and call in queued:
                         batch.lane.expire(call)
+
+    def _pass_on(self, batch: _Batch, calls: list[Call]) -> None:
+        if self._on_event is None:
+            with wakeups.at_once():  # so that callers in a loop come back as one batch
+                for call in calls:
+                    self._finish(batch, call)
+            return
+        for call in calls:
+            # A listener may be slow, or use the store.
+            if not self._reporters.offer(partial(self._finish, batch, call)):
+                self._finish(batch, call)
 
     def _finish(self, batch: _Batch, call: Call) -> None:
         (running, context), result = batch.callers[call], call.result
