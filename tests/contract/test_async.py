@@ -332,7 +332,7 @@ def count(seen):
     return Put.json(seen.json() + 1 if seen else 1)
 
 async def main():
-    store = await AsyncStore.open(sys.argv[1], threads=1)
+    store = await AsyncStore.open(sys.argv[1], threads=1, on_event=lambda event: print(event.status))
     calls = [("other", hold), *[("n", count)] * 5]
     tasks = [asyncio.create_task(store.update(*call, create=True)) for call in calls]
     await asyncio.sleep(0)
@@ -343,3 +343,4 @@ asyncio.run(main())
     ended = subprocess.run([sys.executable, "-c", program, url], capture_output=True, timeout=60, check=True)
     with ifmatch.open(url) as store:
         assert (store.read("n").json(), ended.stderr) == (5, b"")
+    assert ended.stdout.split() == [b"error", *[b"applied"] * 5]
