@@ -6,7 +6,7 @@ import os
 import time
 from dataclasses import replace
 
-from ifmatch import Attributes, Delete, Driver, NotWritten, Put, backoff, readings, versions
+from ifmatch import Attributes, Delete, Driver, NotWritten, Put, attempts, backoff, readings, versions
 from ifmatch.driver import Ambiguous, Attempt, Body, Committed, Condition, Receipt, Record, Refused, Rejected, Reply
 from ifmatch.text import excerpt
 
@@ -46,13 +46,9 @@ def read(driver: Driver, name: str, *, strong: bool = False, whole: bool = True)
 def send_once(driver: Driver, attempt: Attempt) -> Reply:
     """One call of `write`, with what it raises read as `Store` reads it."""
     try:
-        reply: object = driver.write(attempt)
+        return attempts.send(driver, attempt)
     except NotWritten as error:
         return Rejected(error.reason, error.detail, error.provider)
-    except Exception as error:
-        # Only the type: the text of an SDK's error can hold a signed URL.
-        return Ambiguous(f"the connector raised {type(error).__name__}")
-    return reply if isinstance(reply, Reply) else Ambiguous(f"the connector's `write` returned {type(reply).__name__}")
 
 
 def send(driver: Driver, attempt: Attempt) -> Reply:

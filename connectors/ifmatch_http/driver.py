@@ -9,7 +9,7 @@ from typing import Any
 
 import httpx
 
-from ifmatch import Attributes, Delete, Driver, Guarantees, NotWritten, OpenFailed, ReadFailed
+from ifmatch import Attributes, Delete, Driver, Guarantees, NotWritten, OpenFailed, ReadFailed, replies
 from ifmatch.attempts import sets_attributes
 from ifmatch.driver import SCRATCH_PREFIX, Ambiguous, Attempt, Body, LedgerEntry, Receipt, Record, Refused, Reply
 
@@ -72,7 +72,7 @@ class HTTPDriver(Driver):
         if self._head_works is not False:
             with self._session.fetch("HEAD", resource) as response:
                 status = response.status_code
-                if self._head_works or status == 429 or (status >= 500 and status != 501):
+                if self._head_works or replies.may_pass(status):
                     return responses.record(response, whole=False)
                 if status != 200:
                     responses.answer(response)

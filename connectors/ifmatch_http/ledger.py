@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ifmatch import BadDocument, ReadFailed, documents
+from ifmatch import BadDocument, ReadFailed, documents, replies
 from ifmatch.digests import digest
 from ifmatch.driver import LedgerEntry, Receipt, Record
 
@@ -43,10 +43,9 @@ class Ledger:
     def _ask(self, method: str, resource: str, receipt: Receipt) -> LedgerEntry | None:
         key, label = key_of(receipt), _label(receipt)
         with self._session.fetch(method, resource, {protocol.OPERATION: key}, {protocol.REQUEST: label}) as response:
-            status = response.status_code
-            if status == 429 or (status >= 500 and status != 501):
+            if replies.may_pass(response.status_code):
                 raise responses.failure(response)
-            if status != 200 or response.headers.get(protocol.LEDGER) != key:
+            if response.status_code != 200 or response.headers.get(protocol.LEDGER) != key:
                 return None
             if (body := responses.answer(response).opening) is None:
                 raise ReadFailed("unreachable", "the ledger's answer broke off")

@@ -105,7 +105,7 @@ class SQLiteDriver(LedgerDriver):
             )
             return Committed(state) if cursor.rowcount else Refused()
         current = attempt.resource, condition.token, condition.instance
-        if body is None and isinstance(attempt.change, Delete):
+        if isinstance(attempt.change, Delete):
             cursor.execute(f"DELETE FROM ifmatch_documents WHERE {_CURRENT}", current)
             return Committed() if cursor.rowcount else Refused()
         unchanged = attributes is None or (attempt.base is not None and attributes is attempt.base.attributes)

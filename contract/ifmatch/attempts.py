@@ -36,13 +36,13 @@ class Request:
         """Whether the attempt needs more of the state that it replaces than `base` holds."""
         if self.condition is None:
             return False
-        if (base is None or base.snapshot is None) and self.needs_old_body:
+        if self.needs_old_body and (base is None or base.snapshot is None):
             return True
         if guarantees.base == "fresh":
             return base is None or time.monotonic() > base.fresh_until
-        if base is not None or isinstance(self.change, Delete):
+        if isinstance(self.change, Delete):
             return False
-        return guarantees.base == "snapshot" or sets_attributes(self.change)
+        return base is None and (guarantees.base == "snapshot" or sets_attributes(self.change))
 
 
 def sets_attributes(change: Change | None) -> bool:
@@ -73,41 +73,42 @@ def check_change(change: object, guarantees: Guarantees, *, creates: bool) -> No
 
 
 def build(request: Request, guarantees: Guarantees, base: Reading | None, *, leaves_trail: bool) -> Attempt:
-    change, condition, operation = request.change, request.condition, request.operation
+    change, receipt = request.change, request.operation.receipt
     assert change is not None
-    record, receipt = base.record if base and condition else None, operation.receipt
-    if request.body is None:
-        if isinstance(change, Delete):
-            return Attempt(operation.resource, condition, change, None, receipt, base=record)
-        if isinstance(change, Patch):
-            assert base is not None and base.snapshot is not None
-            request.body = Body(patches.patched(base.snapshot.body, change))
-    attributes = record.attributes if record else None
-    if condition is None or sets_attributes(change):
-        attributes = attributes_after(change, attributes, creates=condition is None)
-    multipart = False
-    if (body := request.body) is not None:
-        if attributes and attributes.encoding:
-            body = encodings.encode(body, attributes.encoding)
-        if guarantees.max_body is not None and body.size > guarantees.max_body:
-            raise NotWritten("too_large", f"the body is {body.size} bytes, and this store takes {guarantees.max_body}")
-        multipart = guarantees.multipart_from is not None and body.size >= guarantees.multipart_from
+    record = base.record if base and request.condition else None
+    if isinstance(change, Delete):
+        return Attempt(request.operation.resource, request.condition, change, None, receipt, base=record)
+    if request.body is None and isinstance(change, Patch):
+        assert base is not None and base.snapshot is not None
+        request.body = Body(patches.patched(base.snapshot.body, change))
+    attributes = attributes_after(change, record.attributes if record else None, creates=request.condition is None)
+    body = request.body and encodings.encode(request.body, attributes.encoding if attributes else None)
+    if body and guarantees.max_body is not None and body.size > guarantees.max_body:
+        raise NotWritten("too_large", f"the body is {body.size} bytes, and this store takes {guarantees.max_body}")
     carried = record.trail if record else ""
-    if leaves_trail and guarantees.receipts == "trail":
-        carried = trail.extend(carried, receipt)
-    return Attempt(operation.resource, condition, change, body, receipt, attributes, carried, record, multipart)
+    return Attempt(
+        request.operation.resource,
+        request.condition,
+        change,
+        body,
+        receipt,
+        attributes,
+        trail.extend(carried, receipt) if leaves_trail and guarantees.receipts == "trail" else carried,
+        record,
+        body is not None and guarantees.multipart_from is not None and body.size >= guarantees.multipart_from,
+    )
 
 
 def send(driver: Driver, attempt: Attempt) -> Reply:
     """The driver's reply, or `NotWritten`. Any other failure may have come after the commit."""
     try:
-        reply = driver.write(attempt)
+        reply: object = driver.write(attempt)
     except NotWritten:
         raise
     except Exception as error:
         # Only the type: the text of an SDK's error can hold a signed URL.
         return Ambiguous(f"the connector raised {type(error).__name__}")
-    return reply if isinstance(reply, Reply) else Ambiguous("the connector returned no reply")
+    return reply if isinstance(reply, Reply) else Ambiguous(f"the connector's `write` returned {type(reply).__name__}")
 
 
 def attributes_after(change: Change, old: Attributes | None, *, creates: bool) -> Attributes | None:

@@ -29,18 +29,13 @@ def pause(tries: int, at_least: float = 0) -> None:
     time.sleep(at_least + FIRST_WAIT * 2 ** (tries - 1) * (1 + jitter()) / 2)
 
 
-def after_failed_read(error: ReadFailed, tries: int) -> None:
-    """Wait before the next try, or raise the error if it will not pass or the tries are spent."""
-    if tries >= READ_TRIES or error.reason not in ("unreachable", "throttled"):
-        raise error
-    pause(tries)
-
-
 def retried(read: Callable[[], _T]) -> _T:
     """The result of a read, which is tried again after a failure that may pass. Drivers use it for pages of keys."""
-    tries = 0
-    while True:
+    for tries in range(1, READ_TRIES):
         try:
             return read()
         except ReadFailed as error:
-            after_failed_read(error, tries := tries + 1)
+            if error.reason not in ("unreachable", "throttled"):
+                raise
+        pause(tries)
+    return read()

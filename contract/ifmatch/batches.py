@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Iterable
 from concurrent.futures import Future
-from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -28,6 +28,24 @@ class _Batch:
         self.callers: dict[Call, tuple[Future[Outcome], Context]] = {}
         self.answered: SimpleQueue[Call] = SimpleQueue()
         self.lane: Lane | None = None
+
+    def answers_until(self, due: float) -> list[Call]:
+        """The calls answered since the last look, waiting for the first. Empty once `due` has come."""
+        if (left := due - time.monotonic()) <= 0:
+            return []
+        try:
+            first = self.answered.get(timeout=min(left, threading.TIMEOUT_MAX))
+        except Empty:
+            return []
+        return [first, *(self.answered.get() for _ in range(self.answered.qsize()))]
+
+    def expire_overdue(self, calls: Iterable[Call]) -> None:
+        if self.lane is None:
+            return
+        queued, now = set(self.lane.waiting), time.monotonic()
+        for call in calls:
+            if call.deadline <= now and call in queued:
+                self.lane.expire(call)
 
 
 class Batches:
@@ -94,18 +112,12 @@ class Batches:
         unanswered = dict.fromkeys(batch.callers)
         while unanswered:
             due = max(min(call.deadline for call in unanswered), time.monotonic() + SHORTEST_WAIT)
-            with suppress(Empty):
-                while unanswered and (left := due - time.monotonic()) > 0:
-                    calls = [batch.answered.get(timeout=min(left, threading.TIMEOUT_MAX))]
-                    calls += [batch.answered.get() for _ in range(batch.answered.qsize())]
-                    for call in calls:
-                        del unanswered[call]
-                    self._pass_on(batch, calls)
-            if unanswered and batch.lane is not None:
-                queued, now = set(batch.lane.waiting), time.monotonic()
-                for call in unanswered:
-                    if call.deadline <= now and call in queued:
-                        batch.lane.expire(call)
+            while unanswered and (calls := batch.answers_until(due)):
+                for call in calls:
+                    del unanswered[call]
+                self._pass_on(batch, calls)
+            if unanswered:
+                batch.expire_overdue(unanswered)
 
     def _pass_on(self, batch: _Batch, calls: list[Call]) -> None:
         if self._on_event is None:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from . import backoff, encodings, versions
 from .driver import Driver, Record
-from .errors import ReadFailed
 from .snapshots import Snapshot
 
 
@@ -30,24 +29,17 @@ class Reading:
 
 
 def read(driver: Driver, resource: str, location: str, *, whole: bool = True) -> Reading:
-    tries = 0
-    while True:
-        began = time.monotonic()
-        try:
-            record = driver.read(resource) if whole else driver.head(resource)
-        except ReadFailed as error:
-            backoff.after_failed_read(error, tries := tries + 1)
-        else:
-            return reading_of(record, resource, location, began, whole)
+    fetch = driver.read if whole else driver.head
+    began, record = backoff.retried(lambda: (time.monotonic(), fetch(resource)))
+    return reading_of(record, resource, location, began, whole=whole)
 
 
-def reading_of(record: Record | None, resource: str, location: str, began: float, whole: bool = True) -> Reading:
+def reading_of(record: Record | None, resource: str, location: str, began: float, *, whole: bool = True) -> Reading:
     """A record that a request begun at `began` has just brought back."""
     fresh_until = 2 * time.monotonic() - began
     if record is None or record.body is None or not whole:
         return Reading(record, None, began, fresh_until)
-    encoding = record.attributes.encoding
-    body = encodings.decode(record.body, encoding) if encoding else record.body
+    body = encodings.decode(record.body, record.attributes.encoding)
     version = versions.encode(location, record.token, record.instance)
     snapshot = Snapshot(resource, body, version, record.instance, record.attributes)
     object.__setattr__(snapshot, "_record", record)

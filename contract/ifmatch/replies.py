@@ -45,6 +45,11 @@ def failed_read(provider: Provider, detail: str) -> ReadFailed:
     return ReadFailed(_REASONS.get(status, "unreachable" if passing else "invalid"), detail, provider)
 
 
+def may_pass(status: int) -> bool:
+    """Whether the server is throttling or failing, so that the status says nothing of what it supports."""
+    return status == 429 or (status >= 500 and status != 501)
+
+
 def _seconds(retry_after: str | None) -> float:
     if not retry_after:
         return 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, cast
 
 from ifmatch.driver import Body, Committed
+from ifmatch.replies import may_pass
 from ifmatch.text import excerpt
 from ifmatch_http import patching, responses, verdicts
 from ifmatch_http.session import Unanswered
@@ -60,6 +61,6 @@ def _is_accepted(scene: Scene, tag: str) -> bool:
         except Unanswered as error:
             raise Inconclusive(f"The stale write got no reply: {error}.") from None
         step.result = direct.in_words(reply := verdicts.judge(attempt, answer, keyed=False))
-    if answer.status == 429 or (answer.status >= 500 and answer.status != 501):
+    if may_pass(answer.status):
         raise Inconclusive(f"The stale write ended in: {step.result}.")
     return isinstance(reply, Committed)
