@@ -30,6 +30,8 @@ DEADLINE = 180.0
 THOROUGH_DEADLINE = 1800.0
 
 _LANES = 8
+# Where writes to one name must keep an interval, a check spends most of its time waiting.
+_PACED_LANES = 32
 _ACCEPTS_UPDATES = "validator-accepted"
 _ABOUT_ACCEPTING = (_ACCEPTS_UPDATES, "default-store")
 # Google Cloud Storage allows one write a second to a name.
@@ -157,10 +159,9 @@ class _Performance:
         # An identity is a nicety, and a server that will not give one can still be checked.
         with suppress(Exception):
             self.server = {key: excerpt(value, 200) for key, value in self._stage.target.identity().items()}
-        threads.finish(threads.share((each for each in self._checks if not each.contended), self._take, _LANES))
-        for each in self._checks:
-            if each.contended:
-                self._take(each)
+        lanes, turn_takers = (_PACED_LANES, _PACED_LANES) if self._stage.target.write_interval else (_LANES, 1)
+        threads.finish(threads.share((each for each in self._checks if not each.contended), self._take, lanes))
+        threads.finish(threads.share((each for each in self._checks if each.contended), self._take_turn, turn_takers))
         self._find_causes()
 
     def close(self) -> tuple[tuple[CheckResult, ...], list[str]]:
@@ -222,6 +223,10 @@ class _Performance:
             target.write_interval = target.write_interval or _USUAL_WRITE_INTERVAL
         elif isinstance(reply, Refused):
             self._stage.refuses_true_updates = scene.see().condition == seen.condition
+
+    def _take_turn(self, check: Check) -> None:
+        with self._stage.turn:
+            self._take(check)
 
     def _take(self, check: Check) -> None:
         self._tell(check, None)

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 
@@ -240,6 +241,26 @@ def test_a_bare_driver_has_no_real_faults():
     found = run(Target(Memory()), only=["reply-dropped", "race-processes"])
     assert (found.real_faults, found["reply-dropped"].simulated) == (False, True)
     assert found["race-processes"].status == "unsupported"
+
+
+def test_contended_checks_take_turns_and_give_theirs_up_to_wait_for_the_backend():
+    def story(scene):
+        """Works, waits until the other has begun, and works again."""
+        for _ in range(2):
+            working.append(scene)
+            time.sleep(0.05)
+            most.append(len(working))
+            working.remove(scene)
+            begun.add(scene)
+            while len(begun) < 2:
+                scene.stage.require_time()
+                scene.rest()
+            scene.rest()
+
+    working, most, begun = [], [], set()
+    target = with_checks(Memory(), *(check(name, contended=True)(story) for name in "ab"))
+    target.write_interval = 0.01
+    assert (run(target, only=["a", "b"], deadline=20).verdict, most) == ("pass", [1] * 4)
 
 
 def test_fail_fast_stops_at_the_first_failure():

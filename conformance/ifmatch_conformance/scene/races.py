@@ -27,6 +27,8 @@ from .scene import Scene, Seen, state, told
 BEFORE = "before the race"
 
 _BATCH = 4
+# Each batch of new resources costs one wait for the backend's write interval.
+_PACED_BATCH = 16
 _SLOW_SECONDS = 1.5
 # A server that locks at the head of one upload may read no other, and a driver may read its body under a lock.
 _LINE_SECONDS = {True: 2.0, False: 0.03}
@@ -116,7 +118,8 @@ class Races:
         if scene.stage.thorough:
             rounds, seconds, least = rounds * 10, seconds * 10, least * 2
         real, spent = 0, 0.0
-        for number, seen in enumerate(scene.starts(BEFORE, creates=creates, batch=min(rounds, _BATCH))):
+        batch = min(rounds, _PACED_BATCH if scene.target.write_interval else _BATCH)
+        for number, seen in enumerate(scene.starts(BEFORE, creates=creates, batch=batch)):
             # The field grows by steps, so that the first slow round is a small one.
             field = lineup(seen, 2 if scene.stage.slow else min(racers, 2 << self._counts["rounds"] // 3), number)
             # Until one has counted, every round is lined up.

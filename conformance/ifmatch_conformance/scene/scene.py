@@ -163,7 +163,7 @@ class Scene:
 
     def rest(self) -> None:
         """Wait for as long as the backend wants between two writes to one name."""
-        time.sleep(self.target.write_interval)
+        self.stage.rest()
 
     def aside(self, action: Callable[[], object]) -> Callable[[], None]:
         """An action to run in the middle of a request, where what it raises would be taken for the driver's."""

@@ -38,6 +38,8 @@ class Stage:
         """A driver could not be put behind the TCP relay after all."""
         self.crowd: list[Attempt] = []
         """The creates of the many resources that checks of paging and of the ledger share."""
+        self.turn = threading.Condition()
+        """Held by the `contended` check whose turn it is."""
         self._run = os.urandom(6).hex()
         self._numbers = itertools.count(1)
         self._names: dict[str, None] = {}
@@ -57,6 +59,14 @@ class Stage:
     def disown(self, name: str) -> None:
         """Spare the clean-up a name that the backend cannot hold."""
         del self._names[name]
+
+    def rest(self) -> None:
+        """Wait out the backend's write interval. A check whose turn it is lets another work meanwhile."""
+        if seconds := self.target.write_interval:
+            try:
+                self.turn.wait(seconds)
+            except RuntimeError:  # this thread does not hold the turn
+                time.sleep(seconds)
 
     def process(self) -> Driver:
         """The driver in another process, which starts at the first call. Raises `Unsupported`."""
