@@ -5,6 +5,7 @@ from __future__ import annotations
 import ssl
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from botocore.httpsession import get_cert_path
@@ -22,6 +23,9 @@ from ..target import Target
 
 if TYPE_CHECKING:
     from ..relay import Relay
+
+_UPLOADS = "ListMultipartUploads", "ListMultipartUploadsResult", "Uploads"
+_VERSIONING = "GetBucketVersioning", "VersioningConfiguration", "Status"
 
 
 class S3Target(Target):
@@ -74,6 +78,23 @@ class S3Target(Target):
 
     def checks(self) -> Sequence[Check]:
         return [stale_copy_is_refused]
+
+    def clean_up(self, name: str) -> None:
+        self.remove(name)
+        # A listing of versions can be slow: moto copies the whole bucket for each.
+        if not (self._never_versioned and self._lacks(*_UPLOADS, Prefix=self.driver.prefix + name)):
+            self.driver.purge(name)
+
+    @cached_property
+    def _never_versioned(self) -> bool:
+        return self._lacks(*_VERSIONING)
+
+    def _lacks(self, operation: str, root: str, member: str, **params: Any) -> bool:
+        """Whether the server answers, and its answer has no such member."""
+        try:
+            return not self._transport.ask(operation, **params).expect(root).parsed.get(member)
+        except ReadFailed:
+            return False
 
 
 @check("copy-stale-update", risk="A tool that commits by copying over a key can erase a newer write.")

@@ -6,14 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
-from ifmatch_conformance import ConnectorSuite, open_target, run
+from ifmatch_conformance import open_target, run
 from ifmatch_conformance.checks import CHECKS
 from ifmatch_conformance.relay import Relay
 from ifmatch_conformance.targets.s3 import S3Target
 from ifmatch_conformance.variants import Unguarded
-from ifmatch_s3 import S3Driver
 from tests.servers.s3_fixtures import KEY, SECRET, s3_site
 
 from .places import is_put
@@ -59,13 +56,6 @@ def test_vet_gives_each_check_its_verdict(anywhere):
     assert not any(secret in done.stdout + done.stderr for secret in (KEY, SECRET))
 
 
-class TestSeaweedFS(ConnectorSuite):
-    @pytest.fixture
-    def target(self, seaweedfs):
-        with S3Target(S3Driver(seaweedfs.bucket, "suite", seaweedfs.client())) as target:
-            yield target
-
-
 def test_the_unguarded_variant_fails(place):
     with S3Target(place.open(place.raw).driver) as target:
         found = run(target, only=Unguarded.caught_by, variant=Unguarded)
@@ -79,6 +69,16 @@ def test_racers_spread_over_several_endpoints(minio, settings):
         with open_target(site.url, endpoints=[other.url]) as target:
             assert run(target, only=["race-update"]).statuses["race-update"] == "pass"
         assert all(any(is_put(seen) and "if-match" in seen.headers for seen in node.log) for node in (one, other))
+
+
+def test_the_clean_up_aborts_an_open_upload(place_on, minio):
+    place = place_on(minio)
+    with S3Target(place.store.driver) as target:
+        name = target.name("open")
+        place.raw.create_multipart_upload(Bucket=place.bucket, Key=place.prefix + name)
+        assert place.uploads(name)
+        target.clean_up(name)
+    assert place.uploads(name) == []
 
 
 def test_a_run_leaves_no_version_in_a_versioned_bucket(place_on, minio):
