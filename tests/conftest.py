@@ -12,7 +12,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = [f"tests.servers.{path.stem}" for path in sorted(Path(__file__).parent.glob("servers/*_fixtures.py"))]
+pytest_plugins = [
+    "tests.progress",
+    *(f"tests.servers.{path.stem}" for path in sorted(Path(__file__).parent.glob("servers/*_fixtures.py"))),
+]
 
 
 @pytest.fixture

@@ -11,6 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from ..progress import doing
+
 _reserved = []
 
 
@@ -47,18 +49,21 @@ def running(command, folder, *, ready, env=None, seconds=120):
             start_new_session=True,
         )
     try:
-        deadline = time.monotonic() + seconds
-        while True:
-            try:
-                ready()
-                break
-            except Exception as error:
-                if process.poll() is not None or time.monotonic() > deadline:
-                    tail = log.read_text(errors="replace")[-3000:]
-                    raise RuntimeError(f"{command[0]} did not start:\n{tail}") from error
-                time.sleep(0.1)
+        with doing(f"waiting for {log.stem} to start"):
+            _await_start(process, ready, log, time.monotonic() + seconds)
         yield process
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def _await_start(process, ready, log, deadline):
+    while True:
+        try:
+            return ready()
+        except Exception as error:
+            if process.poll() is not None or time.monotonic() > deadline:
+                tail = log.read_text(errors="replace")[-3000:]
+                raise RuntimeError(f"{process.args[0]} did not start:\n{tail}") from error
+            time.sleep(0.1)

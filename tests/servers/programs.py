@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from ..progress import doing
+
 CACHE = Path(os.environ.get("IFMATCH_TEST_CACHE") or Path.home() / ".cache" / "ifmatch-tests")
 
 CONDA_PACKAGES = {
@@ -42,7 +44,8 @@ def conda_program(name):
         if not complete.exists():
             if not shutil.which("micromamba"):
                 unavailable(f"{name} is missing. Install micromamba, and the tests will run: {' '.join(command)}")
-            done = subprocess.run(command, capture_output=True, text=True)
+            with doing(f"fetching {CONDA_PACKAGES[name]} from conda-forge into {prefix}, once"):
+                done = subprocess.run(command, capture_output=True, text=True)
             if done.returncode or not program.exists():
                 unavailable(f"{name} is missing, and `{' '.join(command)}` failed: {done.stderr[-500:]}")
             complete.touch()
@@ -60,7 +63,8 @@ def npm_package(package):
         if not (folder / ".complete").exists():
             quiet = ["--no-audit", "--no-fund", "--no-update-notifier", "--no-package-lock", "--ignore-scripts"]
             command = ["npm", "install", *quiet, "--prefix", str(folder), package]
-            done = subprocess.run(command, capture_output=True, text=True)
+            with doing(f"fetching {package} from npm into {folder}, once"):
+                done = subprocess.run(command, capture_output=True, text=True)
             if done.returncode:
                 unavailable(f"`{' '.join(command)}` failed: {done.stderr[-500:]}")
             (folder / ".complete").touch()
@@ -76,5 +80,5 @@ def debian_program(name, package):
 
 if __name__ == "__main__":
     for each in CONDA_PACKAGES:
-        print(conda_program(each))
+        print(conda_program(each), flush=True)
     print(npm_package(AZURITE))
