@@ -8,6 +8,7 @@ import platform
 import re
 import sys
 import tempfile
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -20,12 +21,14 @@ from ifmatch_conformance.reports.report import FITNESS_WORDS, GROUPS
 from .conformance import mutation
 from .conformance.commands import spawn
 from .pages import ROOT
+from .servers import azure_fixtures as azure
 from .servers import gcs_fixtures as gcs
 from .servers import http_fixtures as http
 from .servers import kubernetes_fixtures as kubernetes
 from .servers import s3_fixtures as s3
-from .servers.postgres_fixtures import postgres_database, postgres_server
-from .servers.programs import conda_program
+from .servers.backends import files_site
+from .servers.postgres_fixtures import postgres_database, postgres_server, postgres_site
+from .servers.programs import AZURITE, conda_program
 from .servers.sites import Site
 
 PICTURED = "MinIO"
@@ -93,14 +96,18 @@ def packaged_version(program, package):
 def servers():
     """Each one's name, its version where it does not tell its clients, and its place, not yet started."""
     yield "SQLite", None, contextlib.nullcontext(Site("sqlite://"))
-    yield "PostgreSQL", packaged_version("postgres", "postgresql"), place(postgres_server, ledger_site)
+    yield "Files", platform.system(), files_site(None)
+    yield "PostgreSQL", None, place(postgres_server, postgres_site)
+    yield "The guide's ledger", packaged_version("postgres", "postgresql"), place(postgres_server, ledger_site)
     yield "Kubernetes", None, place(kubernetes.kubernetes_server, kubernetes.kubernetes_site)
     yield "SeaweedFS", packaged_version("weed", "seaweedfs"), place(s3.seaweedfs_server, s3.s3_site)
     yield "MinIO", packaged_version("minio", "minio-server"), place(s3.minio_server, s3.s3_site)
     yield "moto", version("moto"), place(s3.moto_server, s3.s3_site)
     yield "Garage", packaged_version("garage", "garage"), place(s3.garage_server, s3.s3_site)
     yield "GCS test server", version("ifmatch"), place(gcs.gcs_test_server, gcs.gcs_site)
+    yield "GCS test server, paced", version("ifmatch"), place(partial(gcs.gcs_test_server, 1), gcs.gcs_site)
     yield "gcp-storage-emulator", version("gcp-storage-emulator"), place(gcs.gcs_emulator_server, gcs.gcs_site)
+    yield "Azurite", AZURITE.partition("@")[2], place(azure.azurite_server, azure.azure_site)
     yield "Reference app", version("ifmatch"), place(http.reference_app, http.http_site)
     yield "nginx + app", None, place(nginx_before_the_app, http.http_site)
     yield "nginx", None, place(http.nginx_dav, http.http_site)

@@ -1,19 +1,43 @@
-"""Repeated runs of `ifmatch vet`: no false fail, no false pass, and how long a run takes."""
+"""Repeated runs of `ifmatch vet`: no false fail, no false pass, and how long a run takes.
 
-import contextlib
+`python -m tests.benchmarks.trials NAME...` takes only the named servers of docs/servers.md.
+"""
+
+import statistics
+import sys
 from collections import Counter
 
 from .. import matrix
 
-RUNS = {"SQLite": 20, "Kubernetes": 20, "Reference app": 20, "Apache": 20, "SeaweedFS": 5}
+RUNS = 20
+RIGHT = ["SQLite", "Files", "PostgreSQL", "Kubernetes", "SeaweedFS", "GCS test server", "Azurite", "Reference app"]
+WRONG = ["Apache"]
 
 
-def run(runs=RUNS):
-    for name, _, start in matrix.servers():
-        with start if name in runs else contextlib.nullcontext() as site:
-            if reports := [matrix.vet(site)[0] for _ in range(runs.get(name, 0))]:
-                verdicts = dict(Counter(report["verdict"] for report in reports))
-                left = sum(len(report["left_behind"]) for report in reports)
-                longest = max(report["seconds"] for report in reports)
-                print(f"{name}: {verdicts}, the longest in {longest:.0f} s, {left} resources left behind", flush=True)
-                assert set(verdicts) == {"fail" if name == "Apache" else "pass"}
+def run(*names):
+    places, surprises = {name: place for name, _, place in matrix.servers()}, []
+    for name in names or RIGHT + WRONG:
+        reports = []
+        with places[name] as site:
+            for _ in range(RUNS):
+                reports.append(report := matrix.vet(site)[0])
+                if report["left_behind"] or report["verdict"] != ("fail" if name in WRONG else "pass"):
+                    surprises.append(name)
+                    explain(name, report)
+        verdicts = dict(Counter(report["verdict"] for report in reports))
+        seconds = [report["seconds"] for report in reports]
+        print(
+            f"{name}: {verdicts}, median {statistics.median(seconds):.0f} s, at most {max(seconds):.0f} s", flush=True
+        )
+    assert not surprises
+
+
+def explain(name, report):
+    print(f"{name}: {report['verdict']}, with {len(report['left_behind'])} resources left behind", flush=True)
+    for check in report["checks"]:
+        if check["status"] in ("fail", "inconclusive"):
+            print(f"  {check['id']}: {check['status']}. {check['evidence']}", flush=True)
+
+
+if __name__ == "__main__":
+    run(*sys.argv[1:])
