@@ -22,6 +22,24 @@ def test_the_examples_run(page, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+def test_the_tutorial_prints_what_it_shows_and_needs_no_extra(tmp_path):
+    page = "docs/tutorial.md"
+    code = [
+        "import sys; before = set(sys.modules)",
+        *runnable(page),
+        "loaded = {name.partition('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names",
+        "assert {name for name in loaded if name[0] != '_'} == {'ifmatch', 'ifmatch_sqlite'}, loaded",
+    ]
+    done = subprocess.run([sys.executable, "-c", "\n".join(code)], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == "".join(block.code for block in blocks(page, "text"))
+
+
+def test_the_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert not [page for page in PAGES if page != "README.md" and f"]({page}" not in readme]
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_each_other_example_has_a_test_that_reads_its_page(page):
     for block in blocks(page, "python"):
