@@ -282,6 +282,16 @@ def test_every_form_has_the_label_the_hint_the_ledger_and_that_faults_were_simul
     assert [part for part in ["nightly", "`write`", "878 entries", "only be simulated"] if part not in text] == []
 
 
+@pytest.mark.parametrize(
+    ("real", "said"),
+    [("cut-update", "connections were cut"), ("files-killed", "was killed"), ("killed-around-commit", "was killed")],
+)
+def test_the_notice_of_simulated_faults_names_the_real_ones(real, said):
+    run = Run((CheckResult("reply-dropped", "pass", "Seen.", simulated=True),))
+    [notice] = Report("scheme://", run, ("reply-dropped", real)).notices
+    assert notice.endswith(f"{said}.")
+
+
 def test_simulated_faults_make_no_use_fit_that_rests_on_faults():
     report = report_with()
     found = uses(replace(report, run=replace(report.run, real_faults=False)))

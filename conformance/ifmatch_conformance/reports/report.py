@@ -128,7 +128,7 @@ class Report:
         if not run.real_faults:
             notices.append(ONLY_SIMULATED)
         elif any(each.simulated for each in run.checks):
-            real = "a writing process was killed" if "killed-around-commit" in self.offered else "connections were cut"
+            real = "connections were cut" if "cut-update" in self.offered else "a writing process was killed"
             notices.append(f"Checks marked * had their faults simulated above the driver. For real faults, {real}.")
         if run.ledger_entries:
             kept = f"at least {run.guarantees.get('ledger_seconds', 0):,.0f} s"
