@@ -206,11 +206,8 @@ def declarations_are_well_formed(scene: Scene) -> None:
 
 
 def _is_within(pointer: str, patterns: tuple[str, ...]) -> bool:
-    parts = pointers.split(pointer)
-    return any(
-        len(pattern) <= len(parts) and all(each in ("*", part) for each, part in zip(pattern, parts, strict=False))
-        for pattern in map(pointers.split, patterns)
-    )
+    path = tuple(pointers.split(pointer))
+    return any(pointers.covers(tuple(pointers.split(each)), path) for each in patterns)
 
 
 @check(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from functools import partial
 from typing import TypeVar
 
@@ -43,7 +43,7 @@ def _while_held(scene: Scene, wire: Wire, upload: Racer, other: Callable[[], _T]
     def pause() -> bool:
         time.sleep(_SETTLE_SECONDS)
         future = threads.start(other)
-        started.append((future, bool(wait([future], _PATIENCE_SECONDS).done)))
+        started.append((future, threads.in_time(future, _PATIENCE_SECONDS)))
         return finish
 
     upload.attempt = wire.hold(upload.attempt, pause)

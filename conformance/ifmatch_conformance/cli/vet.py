@@ -30,7 +30,7 @@ Many = list[str] | None
 def vet(
     url: Annotated[
         str | None,
-        typer.Argument(metavar="URL", help="sqlite://, s3://bucket/prefix, gs://, k8s:// or http(s)://host/base/"),
+        typer.Argument(metavar="URL", help="Any store, such as sqlite:// or s3://bucket/prefix."),
     ] = None,
     json: Annotated[Path | None, Option("--json", metavar="FILE", help="Write a JSON report; - is stdout.")] = None,
     junit: Annotated[Path | None, Option("--junit", metavar="FILE", help="Write a JUnit report.")] = None,

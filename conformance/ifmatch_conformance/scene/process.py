@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
@@ -26,6 +26,12 @@ from . import threads
 
 # Writes that are up to 200 ms apart then share a millisecond, and none share a microsecond.
 _SLOWER = 200
+
+
+def python(program: str, environment: Mapping[str, str] = os.environ) -> dict[str, Any]:
+    """The arguments for `subprocess` that run a program in a Python which imports what this one does."""
+    path = os.pathsep.join(map(os.path.abspath, sys.path))
+    return {"args": [sys.executable, "-P", "-c", program], "env": {**environment, "PYTHONPATH": path}}
 
 
 class ConnectorError(Exception):
@@ -45,9 +51,7 @@ class ProcessDriver(Driver):
         self._ended = False
         self._lock = threading.Lock()
         self._child = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve(slow_clock={slow_clock})"],
-            # It imports what this process does.
-            env={**source.environment, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            **python(f"from {__name__} import serve; serve(slow_clock={slow_clock})", source.environment),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import sys
-from concurrent.futures import wait
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from ifmatch_files import FilesDriver, system
 
 from ...results import Inconclusive
 from ...scene import Scene, check, threads
+from ...scene.process import python
 
 _HELD_SECONDS = 0.3
 
@@ -43,7 +43,7 @@ def a_program_with_the_file_open_keeps_its_save(scene: Scene) -> None:
         seen = scene.see()
         with _path(scene).open("r+b") as editor:
             writing = threads.start(partial(scene.attempt, seen, text))
-            wait([writing], _HELD_SECONDS)
+            threads.in_time(writing, _HELD_SECONDS)
             with scene.step("editor", "save 'saved' through the descriptor that it had open"):
                 editor.write(scene.body("saved"))
         if isinstance(writing.result(), Committed):
@@ -58,9 +58,8 @@ def a_crash_leaves_one_whole_version(scene: Scene) -> None:
         scene.create("first")
         path = _path(scene)
         with scene.step("killed writer", f"write 'ours', and die {moment} the commit") as step:
-            program = f"from {__name__} import write_and_die; write_and_die({str(path)!a}, {syncs})"
-            command = [sys.executable, "-P", "-c", program]
-            status = subprocess.run(command, input=scene.body("ours"), capture_output=True, timeout=60).returncode
+            program = python(f"from {__name__} import write_and_die; write_and_die({str(path)!a}, {syncs})")
+            status = subprocess.run(**program, input=scene.body("ours"), capture_output=True, timeout=60).returncode
             if status != -signal.SIGKILL:
                 raise Inconclusive(f"The writing process ended with status {status} before it came to the commit.")
             step.result = "killed"

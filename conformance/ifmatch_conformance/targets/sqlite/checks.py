@@ -17,6 +17,7 @@ from ifmatch_sqlite import SQLiteDriver
 
 from ...results import Inconclusive
 from ...scene import Scene, calls, check
+from ...scene.process import python
 from ...target import Target
 from ...variants import Variant
 
@@ -59,10 +60,8 @@ def a_crash_leaves_write_and_receipt_together(scene: Scene) -> None:
 
 
 def _run(job: _Job) -> None:
-    # The child imports what this process does, a variant's module included.
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    command = [sys.executable, "-P", "-c", f"import {__name__} as crash; crash.write_and_die()"]
-    child = subprocess.run(command, input=pickle.dumps(job), capture_output=True, env=environment, timeout=60)
+    program = python(f"from {__name__} import write_and_die; write_and_die()")
+    child = subprocess.run(**program, input=pickle.dumps(job), capture_output=True, timeout=60)
     if child.stdout != _LAST_WORDS:
         raise Inconclusive(f"The writing process ended with status {child.returncode} before it came to the commit.")
 
