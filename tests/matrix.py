@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import os
 import platform
 import re
 import sys
@@ -16,7 +15,7 @@ from rich.console import Console
 from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 
-from ifmatch_conformance.reports.report import FITNESS_WORDS, GROUPS
+from ifmatch_conformance.reports.report import FITNESS_WORDS
 
 from .conformance import mutation
 from .conformance.commands import spawn
@@ -32,40 +31,41 @@ from .servers.programs import AZURITE, conda_program
 from .servers.sites import Site
 
 PICTURED = "MinIO"
-CELLS = {"pass": "✓", "fail": "**fail**", "unsupported": "n/a", "inconclusive": "?", None: ""}
 
 PAGE = """\
 # Servers
 
-What [`ifmatch vet`](vetting.md) found on {date}, in one default run on each server that the tests start.
-`python -m tests.matrix` writes this page. Each server ran as one node on loopback, on {machine}.
-No cloud account was used: Amazon S3 and Google Cloud Storage themselves are not in the table.
+This is what [`ifmatch vet`](vetting.md) found on {date}, in one default run on each server that the tests start.
+Each ran as one node on loopback. No cloud account was used, so Amazon S3, Google Cloud Storage and Azure themselves
+are not here. `python -m tests.matrix` writes this page, and prints how long each run took.
 
 ## Verdicts
 
 {verdicts}
 
-[Verdicts by use](vetting.md#verdicts-by-use) says what each use needs. "GCS test server" is this project's own, in
-`tests/servers/`. "nginx + app" is nginx compressing in front of the reference app. nginx and Apache alone are WebDAV
-stores. PostgreSQL is reached through [the guide's connector](writing-a-connector.md#a-ledger), and Radicale with an
-iCalendar event as the sample.
+[Verdicts by use](vetting.md#verdicts-by-use) says what each use needs.
 
-## Checks
+- The GCS test server is this project's own. "Paced" allows one write a second to a name, as Google does.
+- The guide's ledger is [the example connector](writing-a-connector.md#a-ledger), on PostgreSQL.
+- "nginx + app" is nginx compressing in front of the reference app. nginx and Apache alone are WebDAV stores.
+- Radicale is vetted with an iCalendar event as the sample.
 
-✓ passed. n/a: the connector declares that it lacks this, and refuses it. ?: inconclusive. An empty cell: the backend
-has no such path. Races are sampled, so a server that loses them rarely can pass in one run and fail in the next.
+## Failed checks
 
-{checks}
+The last column counts further failures that follow from the listed [checks](checks.md). Races are sampled, so a server
+that rarely loses one can pass in one run and fail in the next.
+
+{failures}
 
 ## Also seen
 
 Ceph RGW 16.2.15, run by hand on one node, refuses the quoted ETag that it serves. It fails `validator-accepted`, so the
 checks that need an update are inconclusive. It also fails `stale-delete`, `copy-stale-update` and the three
-`multipart-*` checks, and passes `create-existing`, `race-create` and `read-after-write`.
+`multipart-*` checks. It passes `create-existing`, `race-create` and `read-after-write`.
 
-SeaweedFS 4.18 stores a key with a backslash under a slash, so two such names are one object. It also turns the object
-`a` into a folder once `a/b` is written, and then answers 500 to a write of `a`. Both were reproduced with plain boto3.
-A default run tries neither name; `--thorough` tries the first.
+SeaweedFS 4.18 takes a backslash in a key for a slash, so two such names are one object. It also turns the object `a`
+into a folder once `a/b` is written, and then answers 500 to a write of `a`. Both were reproduced with plain boto3.
+A default run tries neither name, and `--thorough` tries the first.
 """
 
 
@@ -148,31 +148,24 @@ def verdicts_table(reports):
             report["url"].partition(":")[0],
             "**fail**" if report["verdict"] == "fail" else report["verdict"],
             *(FITNESS_WORDS[use["status"]].replace("unfit", "**unfit**") for use in report["uses"]),
-            f"{report['seconds']:.0f} s",
         ]
         for name, report in reports.items()
     ]
-    return table(["Server", "Version", "Connector", "Verdict", *uses, "Run"], rows)
+    return table(["Server", "Version", "Connector", "Verdict", *uses], rows)
 
 
-def checks_table(reports):
-    found = [{check["id"]: check["status"] for check in report["checks"]} for report in reports.values()]
-    kinds = {check["id"]: check["kind"] for report in reports.values() for check in report["checks"]}
+def failures_table(reports):
     rows = []
-    for group, (title, _) in GROUPS.items():
-        rows.append([f"**{title}**", *[""] * len(reports)])
-        ids = [check_id for check_id, kind in kinds.items() if kind == group]
-        rows += [[f"`{check_id}`", *(CELLS[statuses.get(check_id)] for statuses in found)] for check_id in ids]
-    return table(["Check", *reports], rows)
+    for name, report in reports.items():
+        if failed := [check for check in report["checks"] if check["status"] == "fail"]:
+            causes = [f"`{check['id']}`" for check in failed if not check["caused_by"]]
+            rows.append([name, ", ".join(causes), str(len(failed) - len(causes))])
+    return table(["Server", "Fails", "More"], rows)
 
 
 def page(reports):
-    return PAGE.format(
-        date=next(iter(reports.values()))["started"][:10],
-        machine=f"{os.cpu_count()} cores ({platform.system()}, {platform.machine()})",
-        verdicts=verdicts_table(reports),
-        checks=checks_table(reports),
-    )
+    date = next(iter(reports.values()))["started"][:10]
+    return PAGE.format(date=date, verdicts=verdicts_table(reports), failures=failures_table(reports))
 
 
 def picture(command, shown):

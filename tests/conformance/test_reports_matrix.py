@@ -8,10 +8,11 @@ from .commands import ifmatch
 
 def test_the_matrix_puts_each_result_under_its_server(http_nginx):
     with http_site(http_nginx) as site:
-        runs = {"SQLite": ("sqlite://", "stale-update,aba"), "nginx": (site.url, "stale-update")}
+        runs = {"SQLite": ("sqlite://", "stale-update,aba"), "nginx": (site.url, "stale-update,lost-update")}
         found = {name: ifmatch("vet", url, "--only", ids, "--json", "-") for name, (url, ids) in runs.items()}
     lines = matrix.page({name: json.loads(result.stdout) for name, result in found.items()}).splitlines()
-    assert {"| Check | SQLite | nginx |", "| `stale-update` | ✓ | **fail** |", "| `aba` | ✓ |  |"} <= set(lines)
+    assert "| nginx | `stale-update` | 1 |" in lines
+    assert [line.split(" | ")[3] for line in lines if line.startswith("| SQLite |")] == ["pass"]
     assert any(line.startswith(f"| nginx | {http_nginx.version} | http | **fail** |") for line in lines)
 
 

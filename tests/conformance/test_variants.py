@@ -56,13 +56,11 @@ def test_a_broken_target_proves_nothing():
         selftest(Target(RefusesAndWrites()), variants=[servers.UnguardedCreate])
 
 
-def test_the_manual_lists_each_check_with_the_variants_that_it_catches(checks):
+def test_the_manual_lists_each_check_and_no_other():
     page = (ROOT / "docs/checks.md").read_text(encoding="utf-8")
-    rows = dict(reversed(re.findall(r"(?m)^\| `([\w-]+)` \|(.*)\|$", page)))
-    for each in checks:
-        listed = re.findall(r"`([\w-]+)`", rows[each.id].rpartition("|")[2])
-        assert set(listed) == {variant.id for variant in VARIANTS if each.id in variant.caught_by}, each.id
-    assert {variant.id for variant in VARIANTS} <= rows.keys()
+    listed = re.findall(r"`([a-z-]+)`", " ".join(re.findall(r"(?m)^\| (`.*?) \|", page)))
+    own = [path.read_text(encoding="utf-8") for path in ROOT.glob("conformance/*/targets/**/*.py")]
+    assert set(listed) == {*(each.id for each in CHECKS), *re.findall(r'@check\(\s*"([a-z-]+)"', "".join(own))}
 
 
 def test_variants_are_caught_on_a_real_socket(http_app):
