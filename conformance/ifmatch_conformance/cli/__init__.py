@@ -1,8 +1,4 @@
-"""The `ifmatch` command."""
-
-from __future__ import annotations
-
-from typing import Annotated
+"""The suite's part of the `ifmatch` command."""
 
 import typer
 
@@ -20,23 +16,3 @@ app = typer.Typer(
 )
 for command in (vet, diff, demo, selftest):
     app.command()(command)
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"ifmatch {version('ifmatch')}")
-        raise typer.Exit
-
-
-@app.callback()
-def ifmatch(
-    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_show_version)] = False,
-) -> None:
-    """Find out whether a store really refuses stale writes.
-
-    \b
-    Try:  ifmatch demo
-          ifmatch vet sqlite://
-    """

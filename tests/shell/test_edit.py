@@ -1,0 +1,204 @@
+"""`edit` merges, and never loses what was typed."""
+
+import contextlib
+import json
+import os
+import pty
+import re
+import signal
+import sqlite3
+import subprocess
+import termios
+from pathlib import Path
+
+import pytest
+
+import ifmatch_sqlite
+from ifmatch import Guarantees, Snapshot
+from ifmatch._shell.merging import Overlap, View
+
+from ..servers.sites import Site
+from ..waiting import until
+from .commands import HEEDING, Shell, finished, kept, next_steps
+
+BASE, OURS, THEIRS = b"a\nb\nc\nd\n", b"A\nb\nc\nd\n", b"a\nb\nc\nD\n"
+WAITS = "touch waiting; while [ ! -e go ]; do sleep 0.02; done"
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "files"])
+def test_it_merges_with_what_changed_meanwhile(shell_on, backend):
+    shell = shell_on(backend)
+    shell.create("dir/a.txt", BASE)
+    editor = shell.editor(
+        saves=OURS, meanwhile=("dir/a.txt", THEIRS), then='ls -ld "$1" "${1%/*}" > modes; touch "$1~"'
+    )
+    done, stored = shell("edit", "dir/a.txt", env=editor), shell.read("dir/a.txt")
+    assert (done.returncode, stored.body, done.stdout.decode()) == (0, b"A\nb\nc\nD\n", stored.version + "\n")
+    assert re.fullmatch(r"drwx------.*\n-rw-------.*/a\.txt\n", (shell.folder / "modes").read_text())
+    assert list(shell.temporary.iterdir()) == []
+
+
+def test_visual_goes_first_and_may_have_arguments(shell):
+    shell.create("a", BASE)
+    assert shell("edit", "a", env={"VISUAL": "sed -i.old -e 's/^a$/A/'", "EDITOR": "false"}).returncode == 0
+    assert shell.read("a").body == OURS
+
+
+@pytest.mark.parametrize("saves", [None, b"a\nb\n"])
+def test_no_change_means_no_write(shell, saves):
+    version = shell.create("a", b"\xef\xbb\xbfa\r\nb\r\n")
+    done = shell("edit", "a", env=shell.editor(saves=saves))
+    assert (done.returncode, shell.read("a").version, list(shell.temporary.iterdir())) == (0, version, [])
+
+
+def test_a_conflict_shows_the_other_change_and_how_to_go_on(shell):
+    shell.create("a", BASE)
+    done = shell("edit", "a", env=shell.editor(saves=OURS, meanwhile=("a", b"x\nb\nc\nd\n")))
+    assert (done.returncode, kept(done), shell.read("a").body) == (1, OURS, b"x\nb\nc\nd\n")
+    diff, put = next_steps(done)
+    assert b"\n-a\n+x\n" in shell.sh(diff).stdout
+    assert (shell.sh(put).returncode, shell.read("a").body) == (0, OURS)
+
+
+@pytest.mark.parametrize(
+    ("then", "status"),
+    [
+        ("exit 1", 2),
+        ("kill -KILL $$", 2),
+        ('ifmatch delete "$URL" a --if-version {version}', 1),
+        ('ifmatch delete "$URL" a --if-version {version}; ifmatch put "$URL" a shown --create', 1),
+    ],
+    ids=["editor fails", "editor crashes", "deleted", "created again"],
+)
+def test_the_text_is_kept_with_a_command_that_saves_it(shell, then, status):
+    version = shell.create("a", b"a\r\n")
+    done = shell("edit", "a", env=shell.editor(saves=b"b\n", then=then.format(version=version)))
+    assert (done.returncode, kept(done)) == (status, b"b\r\n")
+    assert shell.read("a") is None or shell.read("a").body == b"a\r\n"
+    assert (shell.sh(next_steps(done)[-1]).returncode, shell.read("a").body) == (0, b"b\r\n")
+
+
+def test_a_typo_that_breaks_the_document_is_not_written(shell):
+    version = shell.create("a.json", b'{"a": 1}')
+    done = shell("edit", "a.json", env=shell.editor(saves=b'{"a": 2,}'))
+    assert (done.returncode, kept(done), shell.read("a.json").version) == (2, b'{"a": 2,}', version)
+
+
+def test_a_crash_of_the_command_keeps_the_text(shell):
+    shell.create("a", BASE)
+    crash = "from ifmatch._shell.merging import View; View.moved_onto = None"
+    done = shell("edit", "a", env=shell.editor(saves=OURS), before=crash)
+    assert (done.returncode, kept(done)) == (2, OURS)
+
+
+def test_a_crashed_editors_swap_file_stays(shell):
+    shell.create("a", BASE)
+    done = shell("edit", "a", env=shell.editor(then='echo unsaved > "$1.swp"; exit 1'))
+    [swap] = shell.temporary.glob("*/*")
+    assert (done.returncode, swap.read_text(), str(swap.parent) in done.stderr.splitlines()[-1]) == (
+        2,
+        "unsaved\n",
+        True,
+    )
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_a_signal_keeps_even_what_the_editor_saves_later(shell, number):
+    version = shell.create("a", BASE)
+    editor = shell.editor(then=f'exec >&- 2>&-; {WAITS}; echo late > "$1"; touch ended')
+    with open(log := shell.folder / "log", "wb") as stderr:
+        process = shell.start("edit", "a", env=editor, before=HEEDING, stdout=subprocess.DEVNULL, stderr=stderr)
+    try:
+        until((shell.folder / "waiting").exists)
+        process.send_signal(number)
+        assert process.wait(120) == -number
+    finally:
+        (shell.folder / "go").touch()
+    until((shell.folder / "ended").exists)
+    path = Path(re.search(r"Editing 'a' in (.*)", log.read_text())[1])
+    assert (path.read_text(), shell.read("a").version) == ("late\n", version)
+    assert (f"{path} --if-version {version}" in log.read_text()) == (number != signal.SIGKILL)
+
+
+def test_on_a_terminal_ctrl_c_is_the_editors(shell):
+    shell.create("a", BASE)
+    editor = shell.editor(saves=OURS, then=f"set +e; trap 'touch go' INT; {WAITS}; exit 0")
+    ours, theirs = pty.openpty()
+    own_terminal = f"{HEEDING}; import fcntl; fcntl.ioctl(0, {termios.TIOCSCTTY}, 0)"
+    process = shell.start("edit", "a", env=editor, before=own_terminal, stdin=theirs, start_new_session=True)
+    try:
+        until((shell.folder / "waiting").exists)
+        os.write(ours, b"\x03")
+        assert (finished(process).returncode, shell.read("a").body) == (0, OURS)
+    finally:
+        (shell.folder / "go").touch()
+        os.close(ours)
+        os.close(theirs)
+
+
+def test_a_row_is_indented_and_merged_by_column(tmp_path):
+    path = tmp_path / "app.db"
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as app:
+        app.execute("CREATE TABLE users (id TEXT PRIMARY KEY, name, role, upper AS (upper(name)))")
+        ifmatch_sqlite.adopt(path, "users")
+        shell = Shell(Site(f"sqlite:///{path}?table=users"), tmp_path)
+        assert shell("put", "a.txt", "-", "--create", input=b'{"name": "ann", "role": "dev"}').returncode == 0
+        rival = """ifmatch patch "$URL" a.txt '{"role": "ops"}'"""
+        done = shell("edit", "a.txt", env=shell.editor(then=f'{rival}; sed s/ann/anna/ shown > "$1"'))
+        assert (done.returncode, app.execute("SELECT * FROM users").fetchall()) == (
+            0,
+            [("a.txt", "anna", "ops", "ANNA")],
+        )
+    assert b'\n  "name": "ann",\n' in (tmp_path / "shown").read_bytes()
+
+
+def test_a_kubernetes_object_is_edited_without_the_servers_fields(shell_on):
+    shell = shell_on("kubernetes")
+    manifest = json.dumps({"data": {"a": "one", "b": "two"}}).encode()
+    assert shell("put", "app.yaml", "-", "--create", input=manifest).returncode == 0
+    rival = """ifmatch patch "$URL" app.yaml '{"data": {"b": "%s"}}'"""
+    done = shell("edit", "app.yaml", env=shell.editor(then=f'{rival % "2"}; sed s/one/1/ shown > "$1"'))
+    assert (done.returncode, shell.read("app.yaml").json()["data"]) == (0, {"a": "1", "b": "2"})
+    assert not re.search(b"resourceVersion|managedFields", (shell.folder / "shown").read_bytes())
+    done = shell("edit", "app.yaml", env=shell.editor(then=f'{rival % "3"}; sed s/\\"2\\"/\\"4\\"/ shown > "$1"'))
+    assert (done.returncode, '"/data/b"' in done.stderr) == (1, True)
+    assert (shell.sh(next_steps(done)[-1]).returncode, shell.read("app.yaml").json()["data"]["b"]) == (0, "4")
+
+
+def view_of(name, body):
+    return View(Snapshot(name, body, "v"), Guarantees(opaque_bodies=True))
+
+
+@pytest.mark.parametrize(
+    ("stored", "typed", "expected"),
+    [
+        (b"\xef\xbb\xbfa\r\nb\r\n", b"a\nc\n", b"\xef\xbb\xbfa\r\nc\r\n"),
+        (b"a\r\n", b"a\r\nb\n", b"a\r\nb\r\n"),
+        (b"a\nb\n", b"\xef\xbb\xbfa\r\nc\r\n", b"a\nc\n"),
+        (b"a\r\nb\nc\r\n", b"a\nb\nC\n", b"a\r\nb\nC\r\n"),
+        ("a\n".encode("utf-16"), b"b\n", "b\n".encode("utf-16")),
+        (b"\xff\x00\r\n", b"\xfe\x01\n", b"\xfe\x01\n"),
+    ],
+)
+def test_the_mark_and_the_line_ends_survive_the_editor(stored, typed, expected):
+    assert view_of("a", stored).as_saved(typed) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "base", "ours", "theirs", "expected"),
+    [
+        ("a", b'{"a":1,"b":1}', b'{"a":2,"b":1}', b'{"a":1,"c":3}', b'{"a":2,"c":3}'),
+        ("a", b'{"a":1,"b":1}', b'{ "a": 2, "b":1 }', b'{"a":1,"b":3}', b'{ "a": 2, "b":3 }'),
+        ("a.yaml", b"a: 1\nb: 1\n", b"a: 2 # why\nb: 1\n", b"a: 1\nb: 2\n", b"a: 2 # why\nb: 2\n"),
+        ("a.yaml", b"a: 1\nb: 1\n", b"a: 2\nb: 1\n", b"a: 1\nb: 2 # why\n", b"a: 2\nb: 2 # why\n"),
+        ("a.yaml", b"a: 1\nb: 1\n", b"a: 2 # ours\nb: 1\n", b"a: 1\nb: 2 # theirs\n", None),
+        ("a", b'{"n":1}', b'{"n":2}', b'{"n":2}', None),
+        ("a", b'{"a":{"n":1}}', b'{"a":{"n":2}}', b"{}", None),
+        ("a", b'["x","y"]', b'["x","Y"]', b'["y","x"]', None),
+        ("a", b'{"n":1}', b'{"n":2}', b"broken", None),
+        ("a", b"\xff\x00\x01", b"\xff\x00\x02", b"\xff\x01\x01", None),
+    ],
+)
+def test_lines_that_touch_merge_by_field_if_nothing_is_lost(name, base, ours, theirs, expected):
+    with contextlib.nullcontext() if expected else pytest.raises(Overlap):
+        assert view_of(name, base).moved_onto(Snapshot(name, theirs, "w"), ours) == expected
