@@ -182,6 +182,8 @@ class Driver(ABC):
     """Subclass this, set `guarantees`, and write `locate`, `read` and `write`. The rest is optional."""
 
     guarantees: Guarantees
+    backs_off = True
+    """False where there is no server to spare, as in a test double. `Store` then tries again with no pause."""
 
     @abstractmethod
     def locate(self, resource: str) -> str:

@@ -19,7 +19,8 @@ _MOST_PAUSE = 1.0
 
 
 class Pacing:
-    def __init__(self) -> None:
+    def __init__(self, *, backs_off: bool = True) -> None:
+        self._backs_off = backs_off
         self.round_trip = 0.0
         """Of the last write."""
         self.expected = 0
@@ -57,7 +58,7 @@ class Pacing:
     def after_failure(self) -> bool:
         """For calls that go on after doubt. Returns whether they may do so at once."""
         self._failures += 1
-        if self._failures > 1:
+        if self._failures > 1 and self._backs_off:
             self.resume_at = time.monotonic() + min(retries.backoff(min(self._failures - 1, 8)), _MOST_PAUSE)
         return self._failures == 1
 

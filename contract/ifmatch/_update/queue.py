@@ -66,7 +66,7 @@ class UpdateQueue:
         self._backend = backend
         self._resource = resource
         self._location = location
-        self._pacing = Pacing()
+        self._pacing = Pacing(backs_off=backend.driver.backs_off)
         self._shortest_trip = math.inf
         self.forget_threads()
 

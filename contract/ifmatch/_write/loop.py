@@ -210,7 +210,8 @@ class Write:
             self._only_throttled &= retry_after is not None
         # One lost request says nothing of the server's load, and the look that follows takes a round trip anyway.
         backs_off = retry_after is not None or (isinstance(reply, Ambiguous) and len(self._replies) > 1)
-        self._resend_at = now + (retry_after or 0) + (retries.backoff(len(self._replies)) if backs_off else 0)
+        pause = retries.backoff(len(self._replies)) if backs_off and self._driver.backs_off else 0
+        self._resend_at = now + (retry_after or 0) + pause
 
     def _prepare(self) -> Step:
         """Build the attempt, unless a read that it needs ends the write."""
@@ -279,7 +280,10 @@ class Write:
         if self._guarantees.receipts == "none" or not (request.named or request.doubt):
             return Proof.NONE
         try:
-            self._entry = retries.retried(lambda: self._driver.lookup(request.operation.resource, receipt, seal=seal))
+            self._entry = retries.retried(
+                lambda: self._driver.lookup(request.operation.resource, receipt, seal=seal),
+                backs_off=self._driver.backs_off,
+            )
         except Exception as error:  # a ledger that cannot be asked proves nothing, and unsays nothing
             signals.reraise(error)
         if self._entry is None:

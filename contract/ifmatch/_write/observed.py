@@ -32,7 +32,7 @@ class Observed:
 
 def read(driver: Driver, resource: str, location: str, *, whole: bool = True, deadline: float = math.inf) -> Observed:
     fetch = driver.read if whole else driver.head
-    began, record = retries.retried(lambda: (time.monotonic(), fetch(resource)), deadline)
+    began, record = retries.retried(lambda: (time.monotonic(), fetch(resource)), deadline, backs_off=driver.backs_off)
     now = time.monotonic()
     return Observed(record, snapshot_of(record, resource, location) if whole else None, began, now + (now - began))
 

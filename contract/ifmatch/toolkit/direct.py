@@ -9,13 +9,14 @@ from functools import partial
 
 from .._errors import NotWritten
 from .._model import versions
-from .._model.changes import Attributes, Delete, Put, body_of, sets_attributes
+from .._model.changes import Attributes, Delete, Put, attributes_after, body_of, sets_attributes
 from ..driver import Ambiguous, Attempt, Body, Committed, Condition, Driver, Receipt, Record, Refused, Rejected, Reply
 from . import retries, signals
 
 __all__ = [
     "JSON",
     "attempt_of",
+    "attributes_after",
     "body_of",
     "condition_in",
     "forced",
@@ -64,7 +65,7 @@ def read(driver: Driver, resource: str, *, whole: bool = True, strong: bool = Fa
     With `strong`, it waits a little for a strong validator.
     """
     fetch = partial(driver.read if whole else driver.head, resource)
-    record = retries.retried(fetch)
+    record = retries.retried(fetch, backs_off=driver.backs_off)
     for _ in range(_WEAK_TRIES if strong else 0):
         if record is None or condition_in(record):
             break

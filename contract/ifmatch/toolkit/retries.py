@@ -15,6 +15,7 @@ from . import signals
 _T = TypeVar("_T")
 
 READ_TRIES = 3
+TRIED_AGAIN = ("unreachable", "throttled")
 
 SECONDS = 20.0
 """No resend starts later than this after the end of the first attempt."""
@@ -36,7 +37,7 @@ def pause(tries: int, at_least: float = 0) -> None:
     time.sleep(at_least + backoff(tries))
 
 
-def retried(read: Callable[[], _T], deadline: float = math.inf) -> _T:
+def retried(read: Callable[[], _T], deadline: float = math.inf, *, backs_off: bool = True) -> _T:
     """The result of a read, which is tried again after a failure that may pass, until that monotonic time at most."""
     deadline = min(deadline, time.monotonic() + SECONDS)
     tries = 0
@@ -46,10 +47,11 @@ def retried(read: Callable[[], _T], deadline: float = math.inf) -> _T:
             return read()
         except ReadFailed as error:
             signals.reraise(error)
-            passing = error.reason in ("unreachable", "throttled")
+            passing = error.reason in TRIED_AGAIN
             if not passing or tries == READ_TRIES or time.monotonic() + error.retry_after > deadline:
                 raise
-            pause(tries, error.retry_after)
+            if backs_off:
+                pause(tries, error.retry_after)
 
 
 def paged(fetch: Callable[[str], tuple[Iterable[_T], str | None]]) -> Iterator[_T]:
