@@ -9,42 +9,20 @@ from dataclasses import replace
 
 import pytest
 
-from ifmatch import Attributes, Delete, Driver, Guarantees
-from ifmatch.driver import Ambiguous, Committed, Record, Refused, Rejected
+from ifmatch import Guarantees
+from ifmatch.driver import Ambiguous, Committed, Refused, Rejected
+from ifmatch.testing import MemoryDriver
 from ifmatch_conformance import Target, run
 
 
-class Memory(Driver):
+class Memory(MemoryDriver):
     """A right backend whose requests never wait for anything, so that threads do not overlap by themselves."""
 
     def __init__(self, records=None, lock=None, **guarantees):
-        self.guarantees = Guarantees(**{"max_body": 100_000, **guarantees})
+        super().__init__(Guarantees(**{"max_body": 100_000, **guarantees}))
         self.records = {} if records is None else records
-        self.lock = lock or threading.Lock()
-        self.numbers = itertools.count()
-
-    def locate(self, resource):
-        return f"memory:{resource}"
-
-    def read(self, resource):
-        return self.records.get(resource)
-
-    def write(self, attempt):
-        body = attempt.body and attempt.body.read()
-        with self.lock:
-            return self.commit(attempt, body) if self.holds(attempt) else Refused()
-
-    def holds(self, attempt):
-        current = self.records.get(attempt.resource)
-        return (current and current.token) == (attempt.condition and attempt.condition.token)
-
-    def commit(self, attempt, body):
-        if isinstance(attempt.change, Delete):
-            self.records.pop(attempt.resource, None)
-            return Committed()
-        token = str(next(self.numbers)) if self.guarantees.unique_versions else hashlib.sha256(body).hexdigest()
-        self.records[attempt.resource] = Record(token, body, None, attempt.attributes or Attributes(), attempt.trail)
-        return Committed(Record(token))
+        self.lock = lock or self.lock
+        self.numbers = self._numbers
 
 
 def is_racer(attempt):

@@ -1,13 +1,12 @@
 """A backend in memory that logs its commits, and whose requests can be lost, delayed or answered falsely."""
 
-import hashlib
-import itertools
-import threading
 from collections import Counter, deque
 from dataclasses import replace
 
-from ifmatch import Delete, Driver, Guarantees, Provider, ReadFailed
-from ifmatch.driver import Ambiguous, Committed, LedgerEntry, NeedsCondition, Record, Refused, Rejected
+from ifmatch import Attributes, Delete, Guarantees, Provider, ReadFailed
+from ifmatch.driver import Ambiguous, Committed, NeedsCondition, Refused, Rejected
+from ifmatch.testing import MemoryDriver
+from ifmatch.toolkit.direct import attempt_of
 
 _UNIQUE = {"unique_versions": True, "metadata_covered": True, "base": "snapshot"}
 _LEDGER = {"receipts": "ledger", "ledger_seconds": 3600}
@@ -26,11 +25,12 @@ FAULTS = (
 )
 
 
-class Model(Driver):
+class Model(MemoryDriver):
+    backs_off = True
+
     def __init__(self, kind="s3", **changes):
-        self.guarantees = replace(KINDS[kind], **changes)
+        super().__init__(replace(KINDS[kind], **changes))
         self.can_be_asked = kind == "sqlite"
-        self.records, self.ledger = {}, {}
         self.commits = Counter()
         """By operation id and request."""
         self.requests = []
@@ -38,8 +38,6 @@ class Model(Driver):
         """One for each coming write: a name, None, or a function that is given the attempt and may reply for it."""
         self.failing_reads = 0
         self.in_flight = []
-        self._numbers = itertools.count(1)
-        self._lock = threading.RLock()
 
     def locate(self, resource):
         return f"model://{resource}"
@@ -55,8 +53,7 @@ class Model(Driver):
         if not self.can_be_asked:
             return None
         self._fetch("lookup", resource)
-        key = receipt.actor, receipt.operation_id
-        return self.ledger.setdefault(key, LedgerEntry(receipt.request, False)) if seal else self.ledger.get(key)
+        return super().lookup(resource, receipt, seal=seal)
 
     def write(self, attempt):
         self.requests.append("write")
@@ -86,33 +83,30 @@ class Model(Driver):
         return Ambiguous("timed out")
 
     def deliver(self, attempt):
-        with self._lock:
-            receipt, old, condition = attempt.receipt, self.records.get(attempt.resource), attempt.condition
-            if entry := self.ledger.get((receipt.actor, receipt.operation_id)):
-                if entry.request != receipt.request and not self.can_be_asked:
-                    return Rejected("operation_id_reused", "422")
-                replays = entry.committed and entry.request == receipt.request
-                return Committed(entry.state, replayed=True) if replays else Refused()
-            if (old and (old.token, old.instance)) != (condition and (condition.token, condition.instance)):
+        with self.lock:
+            receipt = attempt.receipt
+            entry = self.ledger.get((receipt.actor, receipt.operation_id))
+            if entry and entry.request != receipt.request and not self.can_be_asked:
+                return Rejected("operation_id_reused", "422")
+            reply = super().write(attempt)
+            if entry:
+                return reply
+            if isinstance(reply, Refused):
                 return Refused(Provider(412, "PreconditionFailed", "r2"))
             self.commits[receipt.operation_id, receipt.request] += 1
-            if isinstance(attempt.change, Delete):
-                state = self.records.pop(attempt.resource) and None
-            else:
-                body = attempt.body.read() if attempt.body else old.body
-                state = self.overwrite(attempt.resource, body, attempt.attributes or old.attributes, attempt.trail)
-            if self.guarantees.receipts == "ledger":
-                self.ledger[receipt.actor, receipt.operation_id] = LedgerEntry(receipt.request, True, state)
-            return Committed(state, Provider(200))
+            return Committed(reply.state, Provider(200))
+
+    def commit(self, attempt, body):
+        if isinstance(attempt.change, Delete):
+            return super().commit(attempt, body)
+        old = self.records.get(attempt.resource)
+        body, attributes = old.body if body is None else body, attempt.attributes or old.attributes
+        return Committed(self.overwrite(attempt.resource, body, attributes, attempt.trail))
 
     def overwrite(self, resource, body, attributes=None, trail=""):
         """What a writer who knows nothing of ifmatch does."""
-        old, number = self.records.get(resource), str(next(self._numbers))
-        token = number if self.guarantees.unique_versions else hashlib.sha256(body).hexdigest()[:16]
-        instance = (old.instance if old else f"life-{number}") if self.guarantees.identity else None
-        record = Record(token, body, instance, trail=trail)
-        self.records[resource] = record = replace(record, attributes=attributes) if attributes else record
-        return record
+        super().commit(replace(attempt_of(resource, None, body, None, attributes or Attributes()), trail=trail), body)
+        return self.records[resource]
 
     def _fetch(self, kind, resource):
         self.requests.append(kind)
