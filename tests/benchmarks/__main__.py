@@ -14,6 +14,7 @@ NAMES = [
     "files",
     "azure",
     "footprint",
+    "shell",
     "calls",
     "gate",
     "proxy",
