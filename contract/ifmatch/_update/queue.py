@@ -99,8 +99,11 @@ class UpdateQueue:
         with self._lock:
             self.waiting.pop(call, None)
             self._overtaken.discard(call)
-            if self._write and self._write.request is None and call in self._write.members:
-                self._write.void = True
+            write = self._write
+            if write and call in write.members:
+                write.void |= write.request is None
+            elif write and self._turn is None and not self.waiting:
+                return  # the write is waiting for more plans, and this call has no part in it
             self._advance(None)
             snapshot = self._base and self._base.snapshot
             if snapshot and len(snapshot.body) > _IDLE_BODY and self.idle_until() is not None:
@@ -209,7 +212,8 @@ class UpdateQueue:
                 self._settle(self._write)
             self._turn = self._next_turn(present)
         if (turn := self._turn) is not None and not turn.woken:
-            turn.call.wake()
+            if not (turn.call is present and present.has_thread):
+                turn.call.wake()
             turn.woken = True
 
     def _next_turn(self, present: PendingUpdate | None) -> Turn | None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 from .._errors import PASSING, NotWritten
 from .._model import operations, versions
@@ -38,6 +39,7 @@ class SharedWrite:
         self._location = location
         self._first = self._last = call
         self._only_looked = False
+        self._superseded: Applied | None = None
         self._closes = time.monotonic() + _OPEN_SECONDS
         # A caller's own snapshot may be of any age, so nobody else builds on it.
         if call.alone or base is call.held or not self._can_build_on(planned):
@@ -105,12 +107,13 @@ class SharedWrite:
         request, named = self.request, self._first.named
         assert request is not None
         request.doubt = request.sent
+        members = self.members  # a closure over `self` would keep the bodies alive until the next collection
         self.write = write = Write(
             self._backend,
             request,
             self.base,
-            pause=lambda: pause(max(call.replans for call in self.members)),
-            deadline=self._deadline,
+            pause=lambda: pause(max(call.replans for call in members)),
+            deadline=partial(_deadline, request, members),
         )
         try:
             if named is None:
@@ -126,7 +129,11 @@ class SharedWrite:
         if isinstance(result, Applied):
             if planned.change is None:
                 return planned.answer
-            return result if call is self._last else replace(result, new_version=None)
+            if call is self._last:
+                return result
+            if self._superseded is None:
+                self._superseded = replace(result, new_version=None)
+            return self._superseded
         if planned.change is None or result is None:
             return None
         if self._only_looked:
@@ -179,7 +186,8 @@ class SharedWrite:
             return None
         # The server objects to someone's change, or someone's time ended the waiting. Going alone shows whose.
         objects = error.reason in ("invalid", "too_large", "forbidden", "unsupported")
-        if shared and (objects or (error.reason in ("throttled", "busy") and call.deadline > self._deadline() + 1)):
+        has_time = self.request is not None and call.deadline > _deadline(self.request, self.members) + 1
+        if shared and (objects or (error.reason in ("throttled", "busy") and has_time)):
             call.alone, call.mid_attempt = True, False
             return None
         sealed = call.named is None and self.write is not None and self.write.was_sealed
@@ -187,11 +195,6 @@ class SharedWrite:
             call.mid_attempt = False
             return None
         return NotWritten(error.reason, error.detail, error.provider)
-
-    def _deadline(self) -> float:
-        """No member's change is sent again after its time, unless that is what can end the others' doubt."""
-        assert self.request is not None
-        return (max if self.request.doubt else min)(call.deadline for call in self.members)
 
     def _writers(self) -> list[PendingUpdate]:
         return [call for call, planned in self.members.items() if planned.change is not None]
@@ -201,6 +204,11 @@ class SharedWrite:
         if not guarantees.opaque_bodies or body is None or body.data is None or sets_attributes(planned.change):
             return False
         return guarantees.max_body is None or body.size <= guarantees.max_body
+
+
+def _deadline(request: Request, members: Iterable[PendingUpdate]) -> float:
+    """No member's change is sent again after its time, unless that is what can end the others' doubt."""
+    return (max if request.doubt else min)(call.deadline for call in members)
 
 
 def look_up(backend: Backend, named: Request) -> Outcome:

@@ -98,7 +98,8 @@ class Updates:
         with self._lock:
             queue.callers.discard(call)
             # A queue that was dropped before a call joined it would leave that call to race the next queue's writes.
-            if self._queues.get(call.resource) is queue and all(each.ended for each in queue.callers):
+            idle = queue.idle_until() is not None and all(each.ended for each in queue.callers)
+            if idle and self._queues.get(call.resource) is queue:
                 self._idle[call.resource] = None
             self._drop_expired()
         queue.caller_returns()

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Mapping
 from decimal import Decimal
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -19,6 +20,9 @@ _INDENT = re.compile(rb"\s*[\[{]\r?\n([ \t]{1,8})")
 _COMPACT = re.compile(rb'\[*\{"[^"]*":[^ ]')
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+
+_PLAIN = frozenset((str, int, bool, type(None)))
+"""Not `float`, whose entry `ExactNumber` would find."""
 
 _FENCE = os.urandom(16).hex()
 """`json` cannot write a number verbatim, so exact ones go through it as strings between two of these."""
@@ -65,23 +69,19 @@ def loads(body: bytes | str, *, unique_keys: bool = False) -> Any:
 def dumps(value: Any, *, like: bytes = b"", sort_keys: bool = False) -> bytes:
     """Write JSON in UTF-8, or raise `BadDocument`. It is indented or compact if the UTF-8 document `like` is."""
     indent = found[1].decode() if (found := _INDENT.match(like)) else None
-    separators = (",", ":") if indent is None and _COMPACT.match(like) else None
+    compact = indent is None and _COMPACT.match(like) is not None
+    exact: list[str] = []
     try:
-        text = json.dumps(
-            _fenced(value, 1),
-            ensure_ascii=False,
-            allow_nan=False,
-            indent=indent,
-            separators=separators,
-            sort_keys=sort_keys,
-        )
+        text = _encoder(indent, compact, sort_keys).encode(_fenced(value, 1, exact))
     except BadDocument:
         raise
     except (TypeError, ValueError) as error:
         reraise(error)
         raise BadDocument("invalid", f"the value cannot be written as JSON: {error}") from None
+    if exact:
+        text = text.replace(f'"{_FENCE}', "").replace(f'{_FENCE}"', "")
     # A lone surrogate has no UTF-8 form, and its Python escape is also its JSON escape.
-    return text.replace(f'"{_FENCE}', "").replace(f'{_FENCE}"', "").encode("utf-8", "backslashreplace")
+    return text.encode("utf-8", "backslashreplace")
 
 
 def same(left: Any, right: Any) -> bool:
@@ -101,23 +101,36 @@ def too_deep() -> BadDocument:
     return BadDocument("too_large", f"the document is nested more than {MAX_DEPTH} levels deep")
 
 
-def _fenced(value: Any, depth: int) -> Any:
-    """A copy that `json` can write. A value that holds itself ends as one that is nested too deeply."""
-    if value is None or isinstance(value, (str, int)):
-        return value
-    if isinstance(value, float):
-        return f"{_FENCE}{value.text}{_FENCE}" if isinstance(value, ExactNumber) else value
-    if isinstance(value, (dict, list, tuple, Mapping)):
+@lru_cache
+def _encoder(indent: str | None, compact: bool, sort_keys: bool) -> json.JSONEncoder:
+    separators = (",", ":") if compact else None
+    return json.JSONEncoder(
+        ensure_ascii=False,
+        check_circular=False,
+        allow_nan=False,
+        indent=indent,
+        separators=separators,
+        sort_keys=sort_keys,
+    )
+
+
+def _fenced(value: Any, depth: int, exact: list[str]) -> Any:
+    """A value that `json` can write, with the numbers listed in `exact`. One that holds itself is nested too deeply."""
+    if isinstance(value, (float, Decimal)):
+        if isinstance(value, ExactNumber) or (isinstance(value, Decimal) and value.is_finite()):
+            exact.append(value.text if isinstance(value, ExactNumber) else str(value))
+            return f"{_FENCE}{exact[-1]}{_FENCE}"
+    elif isinstance(value, (dict, list, tuple, Mapping)):
         if depth > MAX_DEPTH:
             raise too_deep()
         if isinstance(value, (list, tuple)):
-            return [_fenced(item, depth + 1) for item in value]
+            return [item if type(item) in _PLAIN else _fenced(item, depth + 1, exact) for item in value]
         for key in value:
             # `json` writes a number, a bool or None as a string where it is a key.
             if not isinstance(key, str) and (written := json.dumps(key)) in value:
                 raise BadDocument("invalid", f"the keys {key!r} and {written!r} are one key in JSON; remove one")
-        return {key: _fenced(member, depth + 1) for key, member in value.items()}
-    return f"{_FENCE}{value}{_FENCE}" if isinstance(value, Decimal) and value.is_finite() else value
+        return {key: each if type(each) in _PLAIN else _fenced(each, depth + 1, exact) for key, each in value.items()}
+    return value
 
 
 def _exact(number: float) -> object:
