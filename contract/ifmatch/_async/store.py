@@ -21,7 +21,7 @@ from .._update.rebase import Rebase
 from ..driver import Guarantees
 from .update import TaskUpdate
 from .workers import Workers
-from .writes import CancelledWrite, Writes
+from .writes import CancelledWrite, Running, Writes
 
 _PAGE = 1000
 _IN_LISTENER = ContextVar("ifmatch_in_listener", default=False)
@@ -80,7 +80,9 @@ class AsyncStore:
         operation_id: str | Operation | None = None,
     ) -> Outcome:
         work = partial(self.store.mutate, resource, expected_version, intended_change, expected_instance, operation_id)
-        return await self._writes.outcome(self._submit(work), resource, operation_id)
+        running = Running(resource, operation_id, None)
+        self._submit(partial(self._writes.run, running, work))
+        return await self._writes.outcome(running)
 
     async def operation(
         self, resource: str, expected_version: Expected, intended_change: Change, operation_id: str | None = None
@@ -166,40 +168,39 @@ class AsyncStore:
         await self.close()
 
     async def _update(self, name: _events.Call, call: TaskUpdate, operation_id: str | Operation | None) -> Outcome:
-        updates, listener, running = self.store._updates, self.store._on_event, Future[Outcome]()
-
-        def conclude() -> Outcome:
-            result = updates.conclude(call)
-            if listener is not None:
-                _IN_LISTENER.set(True)
-                _events.notify(listener, name, call.resource, result, time.monotonic() - call.arrived, call.replans)
-            if isinstance(result, BaseException):
-                raise result
-            return result
-
-        def on_result() -> None:
-            if listener is None and call.named is None:
-                _fulfil(running, conclude)
-            else:
-                work = partial(_fulfil, running, partial(call.context.copy().run, conclude))
-                self._workers.submit(work, own_thread=call.context.get(_IN_LISTENER, False))
-
-        call.start(updates, operation_id, self._planners, on_result)
+        running = Running(call.resource, operation_id, call.give_up_if_loop_closed)
+        call.start(self.store._updates, operation_id, self._planners, partial(self._finish, name, running))
         try:
-            return await self._writes.outcome(running, call.resource, operation_id, call.give_up_if_loop_closed)
+            return await self._writes.outcome(running)
         finally:
-            if running.done():
+            if running.result is not None:
                 call.keep_time()
 
-    async def _run(self, function: Callable[..., _T], *arguments: Any) -> _T:
-        return await asyncio.wrap_future(self._submit(partial(function, *arguments)))
+    def _finish(self, name: _events.Call, running: Running, call: TaskUpdate) -> None:
+        """On any thread, which a listener or a look for receipts must not hold up."""
+        conclude = partial(self._conclude, name, call)
+        if self.store._on_event is None and call.named is None:
+            self._writes.run(running, conclude)
+        else:
+            call.context.copy().run(self._submit, partial(self._writes.run, running, conclude))
 
-    def _submit(self, work: Callable[[], _T]) -> Future[_T]:
-        # A listener that waits for this call is holding a worker, and others like it may hold the rest.
+    def _conclude(self, name: _events.Call, call: TaskUpdate) -> Outcome:
+        result = self.store._updates.conclude(call)
+        if (listener := self.store._on_event) is not None:
+            _IN_LISTENER.set(True)
+            _events.notify(listener, name, call.resource, result, time.monotonic() - call.arrived, call.replans)
+        if isinstance(result, BaseException):
+            raise result
+        return result
+
+    async def _run(self, function: Callable[..., _T], *arguments: Any) -> _T:
         running: Future[_T] = Future()
-        in_context = partial(copy_context().run, work)
-        self._workers.submit(partial(_fulfil, running, in_context), own_thread=_IN_LISTENER.get())
-        return running
+        self._submit(partial(_fulfil, running, partial(function, *arguments)))
+        return await asyncio.wrap_future(running)
+
+    def _submit(self, work: Callable[[], None]) -> None:
+        # A listener that waits for this call is holding a worker, and others like it may hold the rest.
+        self._workers.submit(partial(copy_context().run, work), own_thread=_IN_LISTENER.get())
 
 
 def _fulfil(running: Future[_T], work: Callable[[], _T]) -> None:

@@ -11,9 +11,8 @@ import inspect
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from contextvars import copy_context
-from functools import partial
-from typing import Any
+from contextvars import Context, copy_context
+from typing import Any, Self
 
 from .._errors import NotWritten
 from .._model.operations import Operation
@@ -37,17 +36,21 @@ _worker = _Worker()
 class TaskUpdate(PendingUpdate):
     has_thread = False
     _queue: UpdateQueue | None = None
+    _task: asyncio.Task[None] | None = None
     _awaits_plan = False
     """A plain plan has returned an awaitable, so it needs the loop too."""
 
     def start(
-        self, updates: Updates, operation_id: str | Operation | None, workers: Workers, on_result: Callable[[], None]
+        self,
+        updates: Updates,
+        operation_id: str | Operation | None,
+        workers: Workers,
+        on_result: Callable[[Self], None],
     ) -> None:
         """`on_result` is called on any thread, and must not block."""
-        self._updates, self._on_result = updates, on_result
+        self._updates, self._workers, self._on_result = updates, workers, on_result
         # A plain plan that waits for this call is holding a worker, and others like it may hold the rest.
-        nested = any(each.planning and isinstance(each.runner, Workers) for each in ENCLOSING.get())
-        self._submit = partial(workers.submit, own_thread=nested)
+        self._nested = any(each.planning and isinstance(each.runner, Workers) for each in ENCLOSING.get())
         self._loop = asyncio.get_running_loop()
         self.runner = self._loop if inspect.iscoroutinefunction(self.plan) else workers
         self._delivered = False
@@ -85,7 +88,8 @@ class TaskUpdate(PendingUpdate):
         if self.result is not None:
             if not self._delivered:
                 self._delivered = True
-                self._on_result()
+                self._on_result(self)
+                self.context = Context()  # the old one names this call, and so would keep it and its bodies alive
         elif self.runner is self._loop and self._queue is not None and self._queue.is_to_plan(self):
             self._run_on_loop(self._plan_on_loop)
         elif _worker.queue is self._queue and _worker.next is None:
@@ -100,6 +104,9 @@ class TaskUpdate(PendingUpdate):
             queue.tick(self)
 
         self._submit(tick_then)
+
+    def _submit(self, work: Callable[[], None]) -> None:
+        self._workers.submit(work, own_thread=self._nested)
 
     def _serve(self) -> None:
         """Do turns up to a commit. The thread then goes back to the pool, where other resources may wait for it."""
@@ -155,14 +162,16 @@ class TaskUpdate(PendingUpdate):
         assert queue is not None
 
         def ended(task: asyncio.Task[None]) -> None:
+            if self._task is task:
+                self._task = None
             if task.cancelled():
                 self._abandon()
             elif (error := task.exception()) is not None:
                 queue.fail(self, error)
 
         def begin() -> None:
-            self._task = self._loop.create_task(work(queue))
-            self._task.add_done_callback(ended)
+            self._task = task = self._loop.create_task(work(queue))
+            task.add_done_callback(ended)
 
         try:
             self._loop.call_soon_threadsafe(begin, context=self.context.copy())

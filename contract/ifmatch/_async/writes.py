@@ -6,10 +6,8 @@ import asyncio
 import threading
 from collections import deque
 from collections.abc import Callable, Collection
-from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 
 from .._model.operations import Operation
 from .._model.outcomes import Outcome
@@ -29,6 +27,16 @@ class CancelledWrite:
     result: Outcome | BaseException
 
 
+@dataclass(slots=True, eq=False)
+class Running:
+    resource: str
+    operation_id: str | Operation | None
+    check: Callable[[], None] | None
+    """Ends a write that cannot go on. It is called now and then while another task waits for the write."""
+    result: Outcome | BaseException | None = None
+    waiters: list[asyncio.Future[None]] = field(default_factory=list)
+
+
 class Writes:
     def __init__(self) -> None:
         self.forget_threads()
@@ -36,58 +44,50 @@ class Writes:
 
     def forget_threads(self) -> None:
         self._lock = threading.RLock()
-        self._unfinished: dict[Future[Outcome], Callable[[], None] | None] = {}
-        self._cancelled: deque[tuple[str, str | None, Future[Outcome]]] = deque(maxlen=CANCELLED_KEPT)
-        self._ready: dict[asyncio.AbstractEventLoop, list[asyncio.Event]] = {}
+        self._unfinished: set[Running] = set()
+        self._cancelled: deque[Running] = deque(maxlen=CANCELLED_KEPT)
+        self._ready: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
 
-    async def outcome(
-        self,
-        running: Future[Outcome],
-        resource: str,
-        operation_id: str | Operation | None,
-        check: Callable[[], None] | None = None,
-    ) -> Outcome:
-        """`check` ends a write that cannot go on. It is called now and then while another task waits for the write."""
-        self._unfinished[running] = check
-        running.add_done_callback(lambda done: self._unfinished.pop(done, None))
+    def run(self, running: Running, work: Callable[[], Outcome]) -> None:
+        """On any thread: do the rest of a write, and wake the tasks that wait for it."""
         try:
-            await self._ended(running)
+            running.result = work()
+        except BaseException as error:
+            running.result = error
+        running.check = None
+        self._unfinished.discard(running)
+        for waiter in running.waiters:
+            self._resume(waiter)
+
+    async def outcome(self, running: Running) -> Outcome:
+        self._unfinished.add(running)
+        try:
+            await _ended(running)
         except asyncio.CancelledError:
-            given = operation_id.id if isinstance(operation_id, Operation) else operation_id
-            self._cancelled.append((resource, given, running))
+            self._cancelled.append(running)
             raise
-        return running.result()
+        finally:
+            if running.result is not None:  # it may have ended before it was added
+                self._unfinished.discard(running)
+        assert running.result is not None
+        if isinstance(running.result, BaseException):
+            raise running.result
+        return running.result
 
     async def cancelled(self) -> list[CancelledWrite]:
         cancelled = list(self._cancelled)
-        await self._all_ended([running for _, _, running in cancelled])
-        return [CancelledWrite(name, given, done.exception() or done.result()) for name, given, done in cancelled]
+        await _all_ended(cancelled)
+        return [_reported(running) for running in cancelled]
 
     async def finish(self) -> None:
-        await self._all_ended(self._unfinished.copy())
+        await _all_ended(self._unfinished.copy())
 
-    async def _all_ended(self, futures: Collection[Future[Outcome]]) -> None:
-        while unfinished := [future for future in futures if not future.done()]:
-            for future in unfinished:
-                if check := self._unfinished.get(future):
-                    check()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_CHECK_SECONDS):
-                    for future in unfinished:
-                        await self._ended(future)
-
-    async def _ended(self, future: Future[Outcome]) -> None:
-        """Wait without passing a cancellation on."""
-        if not future.done():
-            event = asyncio.Event()
-            future.add_done_callback(partial(self._resume, asyncio.get_running_loop(), event))
-            await event.wait()
-
-    def _resume(self, loop: asyncio.AbstractEventLoop, event: asyncio.Event, _: object) -> None:
+    def _resume(self, waiter: asyncio.Future[None]) -> None:
         """The tasks that shared a write wake their loop once, and so come back together."""
+        loop = waiter.get_loop()
         with self._lock:
             ready = self._ready.setdefault(loop, [])
-            ready.append(event)
+            ready.append(waiter)
             if len(ready) > 1:
                 return
         try:
@@ -98,5 +98,31 @@ class Writes:
     def _set_ready(self, loop: asyncio.AbstractEventLoop) -> None:
         with self._lock:
             ready = self._ready.pop(loop, [])
-        for event in ready:
-            event.set()
+        for waiter in ready:
+            if not waiter.done():
+                waiter.set_result(None)
+
+
+async def _ended(running: Running) -> None:
+    """Wait without passing a cancellation on."""
+    # It is listed before the look at the result, which `run` sets before it looks at the list.
+    running.waiters.append(waiter := asyncio.get_running_loop().create_future())
+    if running.result is None:
+        await waiter
+
+
+async def _all_ended(writes: Collection[Running]) -> None:
+    while unfinished := [running for running in writes if running.result is None]:
+        for running in unfinished:
+            if check := running.check:
+                check()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CHECK_SECONDS):
+                for running in unfinished:
+                    await _ended(running)
+
+
+def _reported(running: Running) -> CancelledWrite:
+    given = running.operation_id
+    assert running.result is not None
+    return CancelledWrite(running.resource, given.id if isinstance(given, Operation) else given, running.result)
