@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
+from io import BytesIO
 from typing import Any, NamedTuple, cast
 
-from botocore.awsrequest import AWSHTTPConnection
+from botocore.awsrequest import AWSConnection, AWSHTTPConnection
 from botocore.httpsession import URLLib3Session
 
 from ifmatch import OpenFailed
@@ -110,13 +111,13 @@ class _GuardedMaker(partial[Any]):
 def _guarded_pool(make: Any, *arguments: Any, **options: Any) -> Any:
     pool = make(*arguments, **options)
     sending.guard_pool(pool)
-    pool.__class__ = _with_our_methods(pool.__class__)
+    pool.__class__ = _with_methods(_Pool, pool.__class__)
     return pool
 
 
 @cache
-def _with_our_methods(base: type) -> type:
-    return type(base.__name__, (_Pool, base), {})
+def _with_methods(ours: type, base: type) -> type:
+    return type(base.__name__, (ours, base), {})
 
 
 class _Pool:
@@ -138,7 +139,24 @@ class _Pool:
                 return self._get_conn(timeout)
             # botocore goes back to this class for each request, and the guard's reader of replies would be lost.
             connection._original_response_cls = reader
+            if isinstance(connection, AWSConnection) and not isinstance(connection, _Connection):
+                connection.__class__ = _with_methods(_Connection, connection.__class__)
         return connection
+
+
+class _Connection:
+    """botocore sends a small body in one packet with its headers, but urllib3 2 no longer hands it the two together."""
+
+    _small_body: bytes | None = None
+
+    def request(self, method: str, url: str, body: Any = None, headers: Any = None, **options: Any) -> None:
+        small = _request.get() and isinstance(body, BytesIO) and "Content-Length" in headers and "Expect" not in headers
+        self._small_body = body.read() if small else None
+        super().request(method, url, None if small else body, headers, **options)  # type: ignore[misc]
+
+    def endheaders(self) -> None:
+        body, self._small_body = self._small_body, None
+        super().endheaders(body)  # type: ignore[misc]
 
 
 def _take_socket(connection: Any) -> None:
