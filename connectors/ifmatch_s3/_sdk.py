@@ -14,7 +14,7 @@ from functools import cache, partial
 from io import BytesIO
 from typing import Any, NamedTuple, cast
 
-from botocore.awsrequest import AWSConnection, AWSHTTPConnection
+from botocore.awsrequest import AWSHTTPConnection, AWSHTTPSConnection
 from botocore.httpsession import URLLib3Session
 
 from ifmatch import OpenFailed
@@ -139,7 +139,7 @@ class _Pool:
                 return self._get_conn(timeout)
             # botocore goes back to this class for each request, and the guard's reader of replies would be lost.
             connection._original_response_cls = reader
-            if isinstance(connection, AWSConnection) and not isinstance(connection, _Connection):
+            if type(connection) in (AWSHTTPConnection, AWSHTTPSConnection):
                 connection.__class__ = _with_methods(_Connection, connection.__class__)
         return connection
 
@@ -154,9 +154,9 @@ class _Connection:
         self._small_body = body.read() if small else None
         super().request(method, url, None if small else body, headers, **options)  # type: ignore[misc]
 
-    def endheaders(self) -> None:
-        body, self._small_body = self._small_body, None
-        super().endheaders(body)  # type: ignore[misc]
+    def endheaders(self, message_body: Any = None, **options: Any) -> None:
+        body, self._small_body = self._small_body or message_body, None
+        super().endheaders(body, **options)  # type: ignore[misc]
 
 
 def _take_socket(connection: Any) -> None:

@@ -1,15 +1,19 @@
+import asyncio
 import contextvars
 import gc
 import multiprocessing
 import threading
 import time
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
-from ifmatch import Attributes, Delete, JSONPatch, MergePatch, NestedUpdate, NotWritten, Put, Store
+from ifmatch import AsyncStore, Attributes, Delete, JSONPatch, MergePatch, NestedUpdate, NotWritten, Put, Store
 from ifmatch._model.bodies import FileBody
+from ifmatch._update.pacing import Pacing
 from ifmatch._write.memory import APPLIED_KEPT
 from ifmatch.driver import Ambiguous, Rejected
 
@@ -242,6 +246,47 @@ def test_many_threads_and_stores_lose_and_double_nothing(kind):
     assert len(stored) == len(set(stored))
     assert set(statuses) <= {"applied", "unknown_outcome"}
     assert {n for n, status in enumerate(statuses) if status == "applied"} <= set(stored)
+
+
+@pytest.mark.parametrize("caller", ["thread", "task", "async plan"])
+def test_a_finished_update_frees_its_change_with_no_collection(caller):
+    store, changes = Store(Model()), weakref.WeakValueDictionary()
+
+    def plan(_):
+        changes["put"] = change = Put("large")
+        return change
+
+    async def async_plan(seen):
+        return plan(seen)
+
+    gc.disable()
+    try:
+        if caller == "thread":
+            outcome = store.update("doc", plan, create=True)
+        else:
+            outcome = asyncio.run(
+                AsyncStore(store).update("doc", plan if caller == "task" else async_plan, create=True)
+            )
+        assert outcome.status == "applied"
+        until(lambda: not changes)
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("commits", "timeout", "least", "most"), [(1, 30, 0, 0.04), (40, 30, 0.19, 0.24), (40, 0.1, 0.04, 0.09)]
+)
+def test_a_store_that_has_had_its_turn_stands_back_longer_within_its_timeout(
+    monkeypatch, commits, timeout, least, most
+):
+    clock = SimpleNamespace(monotonic=lambda: 0, sleep=(slept := []).append)
+    monkeypatch.setattr("ifmatch._update.pacing.time", clock)
+    pacing = Pacing()
+    pacing.round_trip = 0.01
+    for _ in range(commits):
+        pacing.after_commit("version", 1)
+    pacing.stand_back(0, timeout)
+    assert least <= slept[0] <= most
 
 
 def test_memory_does_not_grow_with_the_resources_touched(store):

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context, copy_context
-from typing import Any, Self
+from typing import Any
 
 from .._errors import NotWritten
 from .._model.operations import Operation
@@ -45,7 +45,7 @@ class TaskUpdate(PendingUpdate):
         updates: Updates,
         operation_id: str | Operation | None,
         workers: Workers,
-        on_result: Callable[[Self], None],
+        on_result: Callable[[TaskUpdate], None],
     ) -> None:
         """`on_result` is called on any thread, and must not block."""
         self._updates, self._workers, self._on_result = updates, workers, on_result

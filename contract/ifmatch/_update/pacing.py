@@ -12,6 +12,8 @@ from ..toolkit import retries
 _STREAK_ALONE = 40
 _STREAK_AMONG_RIVALS = 4
 _STREAK_PER_SECOND = 2
+_REST_TRIPS = 20
+"""If a rival takes the gap, the queue leaves the next ones to others for this many round trips."""
 
 _MOST_LINGER = 0.02
 _WAKING_SECONDS = 0.0001
@@ -31,6 +33,7 @@ class Pacing:
         """Until then, the queue sends nothing."""
         self._streak = 0
         self._met_rival = -math.inf
+        self._rests_until = -math.inf
         self._committed: str | None = None
         self._failures = 0
 
@@ -48,6 +51,7 @@ class Pacing:
         most = min(_STREAK_AMONG_RIVALS + (now - self._met_rival) * _STREAK_PER_SECOND - 1, _STREAK_ALONE)
         if self._streak < most:
             return True
+        self._rests_until = now + self.round_trip * _REST_TRIPS
         if most < _STREAK_ALONE:  # the read that follows is a gap already, and a known rival gets one twice as long
             self.resume_at = now + min(self.round_trip, _MOST_PAUSE)
         return False
@@ -62,6 +66,8 @@ class Pacing:
             self.resume_at = time.monotonic() + min(retries.backoff(min(self._failures - 1, 8)), _MOST_PAUSE)
         return self._failures == 1
 
-    def stand_back(self, losses: int) -> None:
+    def stand_back(self, losses: int, deadline: float) -> None:
         """Wait after a refusal. The wait shrinks with each loss, so the oldest loser tries most often."""
-        time.sleep(retries.jitter() * min(self.round_trip * max(4 - losses / 2, 0.5), _MOST_PAUSE))
+        now = time.monotonic()
+        rest = max(min(self._rests_until - now, (deadline - now) / 2, _MOST_PAUSE), 0)
+        time.sleep(rest + retries.jitter() * min(self.round_trip * max(4 - losses / 2, 0.5), _MOST_PAUSE))

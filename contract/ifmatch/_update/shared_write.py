@@ -102,7 +102,7 @@ class SharedWrite:
             call.sent = request.operation
         self.request = request
 
-    def send(self, pause: Callable[[int], None]) -> Outcome | NotWritten:
+    def send(self, pause: Callable[[int, float], None]) -> Outcome | NotWritten:
         """Commit it, or go on from where an interrupted member left off."""
         request, named = self.request, self._first.named
         assert request is not None
@@ -112,7 +112,7 @@ class SharedWrite:
             self._backend,
             request,
             self.base,
-            pause=lambda: pause(max(call.replans for call in members)),
+            pause=lambda: pause(max(call.replans for call in members), _deadline(request, members)),
             deadline=partial(_deadline, request, members),
         )
         try:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import signal
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -476,3 +477,11 @@ def test_vcr_records_and_replays(place, tmp_path):
             assert store.read("k").body == b"x"
         counts.append(place.relay.count)
     assert counts[0] == counts[1] > 0
+
+
+def test_a_small_upload_leaves_in_one_piece(place, monkeypatch):
+    store, sent, sendall = place.open(place.server.client()), [], socket.socket.sendall
+    monkeypatch.setattr(socket.socket, "sendall", lambda self, data: sent.append(bytes(data)) or sendall(self, data))
+    store.mutate("small", ABSENT, Put(b"the body")).raise_unless_applied()
+    assert any(each.startswith(b"PUT ") and each.endswith(b"\r\n\r\nthe body") for each in sent)
+    assert store.read("small").body == b"the body"
