@@ -14,6 +14,7 @@ from ifmatch.driver import (
     Attempt,
     Committed,
     Condition,
+    LeaseForm,
     NeedsCondition,
     Record,
     Refused,
@@ -28,6 +29,7 @@ from . import effects, payloads
 from .attributes import JSON, MANAGER, document_of, is_deleted, is_held, is_version, is_whole, record_of, section
 from .kinds import Kind, Place, discover
 from .kubeconfig import new_client
+from .leases import KubernetesLeaseForm
 from .replies import Refusal, Response
 from .transport import Transport
 
@@ -161,6 +163,12 @@ class KubernetesDriver(Driver):
             except NotWritten:  # as when the body's file has gone
                 return False
         return effects.moves_generation_or_nothing(document, before, kind)
+
+    def lease_form(self) -> LeaseForm:
+        if not self.place.holds("leases", "coordination.k8s.io") or self.place.subresource:
+            url = f"k8s://{self.place.namespace or 'NAMESPACE'}/leases.coordination.k8s.io"
+            raise NotWritten("unsupported", f"on Kubernetes a lease is a Lease; open {url} for it")
+        return KubernetesLeaseForm()
 
     def close(self) -> None:
         if self._owns_client:

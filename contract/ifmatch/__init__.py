@@ -26,14 +26,28 @@ from .driver import Driver, Guarantees
 from .toolkit.extras import lazy_exports
 
 if TYPE_CHECKING:
+    from ._async.lease import AsyncLease
     from ._async.store import AsyncStore
     from ._async.writes import CancelledWrite
-else:  # only async programs pay for importing asyncio
-    __getattr__ = lazy_exports(__name__, "", {"_async.store": ["AsyncStore"], "_async.writes": ["CancelledWrite"]})
+    from ._lease.errors import LeaseHolder, LeaseLost, LeaseUnavailable
+    from ._lease.lease import Lease
+else:  # only the programs that use them pay for importing asyncio and futures
+    __getattr__ = lazy_exports(
+        __name__,
+        "",
+        {
+            "_async.lease": ["AsyncLease"],
+            "_async.store": ["AsyncStore"],
+            "_async.writes": ["CancelledWrite"],
+            "_lease.errors": ["LeaseHolder", "LeaseLost", "LeaseUnavailable"],
+            "_lease.lease": ["Lease"],
+        },
+    )
 
 __all__ = [
     "ABSENT",
     "Applied",
+    "AsyncLease",
     "AsyncStore",
     "Attributes",
     "BadDocument",
@@ -47,6 +61,10 @@ __all__ = [
     "Expected",
     "Guarantees",
     "JSONPatch",
+    "Lease",
+    "LeaseHolder",
+    "LeaseLost",
+    "LeaseUnavailable",
     "MergePatch",
     "MissingPrecondition",
     "NestedUpdate",

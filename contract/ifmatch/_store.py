@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import inspect
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any, Literal, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 from . import _events
 from ._errors import Error, NotWritten, OpenFailed, ReadFailed
@@ -25,8 +26,15 @@ from ._write.memory import OperationMemory
 from .driver import SCRATCH_PREFIX, Driver, Guarantees
 from .toolkit import forks, names, urls
 
+if TYPE_CHECKING:
+    from ._lease.errors import LeaseHolder
+    from ._lease.lease import Lease
+    from ._lease.site import Sighting, Site
+    from ._lease.tenure import Tenure
+
 ATTEMPTS = 200
 TIMEOUT = 30.0
+TTL = 15.0
 
 _T = TypeVar("_T", bound=Outcome | Snapshot | None)
 
@@ -96,6 +104,8 @@ class Store:
         self._updates = Updates(self._backend, share=share)
         forks.watch(self._backend.probe, self._backend.memory)
         self._on_event = on_event
+        self._tenures: set[Tenure] = set()
+        self._sightings: OrderedDict[str, Sighting] = OrderedDict()
 
     @property
     def guarantees(self) -> Guarantees:
@@ -250,8 +260,36 @@ class Store:
         call = PendingUpdate(snapshot.resource, plan, self.actor, attempts, timeout)
         return self._observed("rebase", snapshot.resource, self._updates.run, call, operation_id, queued=call)
 
+    def lease(
+        self,
+        resource: str,
+        *,
+        ttl: float = TTL,
+        holder: str | None = None,
+        timeout: float | None = None,
+        on_lost: Callable[[], object] | None = None,
+    ) -> Lease:
+        """A lease that has one holder at a time. `with` waits for it, renews it in the background, and releases it.
+
+        A rival takes over after `ttl` seconds without a renewal. `timeout` bounds the wait, and 0 tries once.
+        """
+        from ._lease.lease import Lease
+
+        return Lease(self._lease_site(resource), self._tenures, ttl, holder, timeout, on_lost)
+
+    def lease_holder(self, resource: str) -> LeaseHolder | None:
+        """Whom a lease names as its holder, or None if it is free. Raises `ReadFailed`."""
+        from ._lease.errors import holder_in
+
+        form, snapshot = self.driver.lease_form(), self.read(resource)
+        return holder_in(form.parse(snapshot) if snapshot else None)
+
     def close(self) -> None:
         try:
+            if self._tenures:
+                from ._lease.lease import release_all
+
+                release_all(list(self._tenures))
             self._backend.probe.close()
         finally:
             self.driver.close()
@@ -261,6 +299,14 @@ class Store:
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+    def _lease_site(self, resource: str) -> Site:
+        from ._lease.site import Site
+
+        self.locate(resource)
+        view = copy.copy(self)
+        view._updates = Updates(self._backend, share=False)  # so that no renewal queues behind one that hangs
+        return Site(resource, view.update, self._backend.probe, self.driver.lease_form(), self._sightings)
 
     def _read(self, resource: str) -> Snapshot | None:
         return observed.read(self.driver, resource, self._backend.locate(resource, ReadFailed)).snapshot

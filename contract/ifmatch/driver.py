@@ -14,6 +14,7 @@ from typing import Literal
 from ._errors import NO_REPLY, Provider, ReadFailed, Reason
 from ._model.bodies import CHUNK, Body
 from ._model.changes import NO_ATTRIBUTES, Attributes, Change, NativeChange, Put
+from ._model.leases import LeaseForm, LeaseRecord
 from ._model.records import Condition, Receipt, Record
 
 __all__ = [
@@ -28,6 +29,8 @@ __all__ = [
     "Condition",
     "Driver",
     "Guarantees",
+    "LeaseForm",
+    "LeaseRecord",
     "LedgerEntry",
     "NativeChange",
     "NeedsCondition",
@@ -237,6 +240,10 @@ class Driver(ABC):
     def sample_for(self, resource: str, marker: str) -> Put:
         """`sample`, for a backend whose bodies must hold their resource's name, or are not JSON."""
         return Put(self.sample(marker), content_type="application/json")
+
+    def lease_form(self) -> LeaseForm:
+        """How a lease is stored here. Raise `NotWritten` where none can be."""
+        return LeaseForm()
 
     def purge(self, resource: str) -> None:  # noqa: B027
         """Remove what a conditional delete left of a probe's scratch resource, such as its old versions."""

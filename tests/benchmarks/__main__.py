@@ -20,6 +20,7 @@ NAMES = [
     "proxy",
     "mcp_calls",
     "soak",
+    "leases",
     "trials",
 ]
 

@@ -13,12 +13,14 @@ from typing import Any, Literal, Self, TypeVar, overload
 
 from .. import _events, _store
 from .._errors import OpenFailed
+from .._lease.errors import LeaseHolder
 from .._model.changes import Change, NoChange, Patch
 from .._model.operations import Operation
 from .._model.outcomes import Expected, Outcome, Snapshot
-from .._store import ATTEMPTS, TIMEOUT, Store
+from .._store import ATTEMPTS, TIMEOUT, TTL, Store
 from .._update.rebase import Rebase
 from ..driver import Guarantees
+from .lease import AsyncLease
 from .update import TaskUpdate
 from .workers import Workers
 from .writes import CancelledWrite, Running, Writes
@@ -149,6 +151,21 @@ class AsyncStore:
         plan = Rebase(snapshot, patch, depends_on)
         call = TaskUpdate(snapshot.resource, plan, self.store.actor, attempts, timeout)
         return await self._update("rebase", call, operation_id)
+
+    def lease(
+        self,
+        resource: str,
+        *,
+        ttl: float = TTL,
+        holder: str | None = None,
+        timeout: float | None = None,
+        on_lost: Callable[[], object] | None = None,
+    ) -> AsyncLease:
+        """As `Store.lease`, for `async with`."""
+        return AsyncLease(self.store._lease_site(resource), self.store._tenures, ttl, holder, timeout, on_lost)
+
+    async def lease_holder(self, resource: str) -> LeaseHolder | None:
+        return await self._run(self.store.lease_holder, resource)
 
     async def cancelled_writes(self) -> list[CancelledWrite]:
         """Wait for the writes whose callers were cancelled, and say how each of the latest ended, oldest first."""

@@ -96,9 +96,12 @@ def failure_of(check_id: str) -> str:
 
 def needed_for(attempt: Attempt, guarantees: Guarantees) -> list[str]:
     kind = "create" if attempt.condition is None else "delete" if isinstance(attempt.change, Delete) else "update"
-    needed = [MULTIPART + each if attempt.multipart else each for each in _BY_KIND[kind]]
-    if isinstance(attempt.change, SetMetadata):
-        needed.append("stale-metadata")
+    needed = needed_for_kind(kind, guarantees, multipart=attempt.multipart)
+    return [*needed, "stale-metadata"] if isinstance(attempt.change, SetMetadata) else needed
+
+
+def needed_for_kind(kind: str, guarantees: Guarantees, *, multipart: bool = False) -> list[str]:
+    needed = [MULTIPART + each if multipart else each for each in _BY_KIND[kind]]
     if guarantees.probe_races:
         needed.append("race-create" if kind == "create" else "race-update")
     return needed

@@ -41,6 +41,10 @@ class Probe:
     def with_waivers(self, attempt: Attempt) -> Attempt:
         return replace(attempt, waived=self._waivers.for_driver) if self._waivers.for_driver else attempt
 
+    def waived(self, check_ids: Collection[str]) -> set[str]:
+        """Those of these checks that the owner has named, and so expects the backend to fail."""
+        return {*check_ids} - {*self._waivers.without_waived(check_ids)}
+
     def require(self, attempt: Attempt, deadline: Callable[[], float]) -> bool:
         """Raise `NotWritten` unless this kind of write is safe here. Returns whether finding out took time.
 
@@ -49,7 +53,16 @@ class Probe:
         """
         if self._waivers.skip_probe:
             return False
-        needed = self._waivers.without_waived(checks.needed_for(attempt, self._driver.guarantees))
+        return self._require(checks.needed_for(attempt, self._driver.guarantees), deadline)
+
+    def require_kinds(self, *kinds: str) -> None:
+        """As `require`, for work that must not begin unless its later writes are safe too."""
+        needed = [each for kind in kinds for each in checks.needed_for_kind(kind, self._driver.guarantees)]
+        if not self._waivers.skip_probe and self._require(needed, lambda: math.inf):
+            self.wait_for_clean_up()
+
+    def _require(self, check_ids: list[str], deadline: Callable[[], float]) -> bool:
+        needed = self._waivers.without_waived(check_ids)
         if all(self._held.get(each) for each in needed):
             return False
         asked_at = time.monotonic()
