@@ -15,15 +15,12 @@ from .folder import Place
 from .waiting import Patience
 
 
-class Draft:
-    def __init__(self, directory: int, mode: int) -> None:
-        self._own_name: Place | None = None
-        self._leased_at: float | None = None
-        file = system.open_nameless(directory, mode)
-        if file is None:
-            self._own_name = Place(directory, f".ifmatch-{os.urandom(8).hex()}")
-            file = os.open(self._own_name.name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode, dir_fd=directory)
+class PrivateFile:
+    """An open file of a commit's, which other programs can be kept out of."""
+
+    def __init__(self, file: int) -> None:
         self.file = file
+        self._leased_at: float | None = None
         _open.files.add(file)
 
     def fill(self, chunks: Iterable[bytes]) -> None:
@@ -31,13 +28,6 @@ class Draft:
         with open(self.file, "wb", closefd=False) as stream:
             stream.seek(0)
             stream.writelines(chunks)
-
-    def beside(self, place: Place) -> Place:
-        """Give it a name in the place's directory, under that directory's lock."""
-        if self._own_name is None:
-            system.give_name(self.file, place.directory, place.aside.name)
-        self._own_name, name = None, self._own_name or place.aside
-        return name
 
     def keep_private(self, patience: Patience) -> None:
         """From now until it is closed, other programs that open it wait, where that can be arranged."""
@@ -60,11 +50,31 @@ class Draft:
         _open.files.discard(self.file)
         with suppress(OSError):  # the bytes were synced, or are not wanted
             os.close(self.file)
-            if self._own_name:
+
+
+class Draft(PrivateFile):
+    def __init__(self, directory: int, mode: int) -> None:
+        self._own_name: Place | None = None
+        file = system.open_nameless(directory, mode)
+        if file is None:
+            self._own_name = Place(directory, f".ifmatch-{os.urandom(8).hex()}")
+            file = os.open(self._own_name.name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode, dir_fd=directory)
+        super().__init__(file)
+
+    def move_to(self, place: Place) -> None:
+        if self._own_name is None:
+            system.give_name(self.file, place.directory, place.name)
+        else:
+            self._own_name.rename(place)
+
+    def __exit__(self, *exc_info: object) -> None:
+        super().__exit__(*exc_info)
+        if self._own_name:
+            with suppress(OSError):
                 self._own_name.remove()
 
 
-class _OpenDrafts:
+class _OpenFiles:
     """A forked child that kept one would seem to be saving the file for as long as it lived."""
 
     def __init__(self) -> None:
@@ -75,5 +85,5 @@ class _OpenDrafts:
             os.close(self.files.pop())
 
 
-_open = _OpenDrafts()
+_open = _OpenFiles()
 forks.watch(_open)

@@ -13,9 +13,9 @@ from ifmatch import Delete, Driver, Guarantees, NotWritten, ReadFailed
 from ifmatch.driver import Attempt, Reason, Record, Refused, Rejected, Reply
 from ifmatch.toolkit import names, signals
 
-from . import states
+from . import journal, states
 from .commit import HARD_LINKS, Commit
-from .folder import Folder, check_parts
+from .folder import Folder, Place, check_parts
 from .listing import Listing
 from .waiting import Patience, uninterrupted
 
@@ -64,10 +64,7 @@ class FilesDriver(Driver):
     def _read(self, resource: str, patience: Patience, *, whole: bool) -> Record | None:
         try:
             with self._folder.place_of(resource) as place:
-                state = place and states.look(place, patience, whole=whole)
-                if place and state is None:
-                    with place.locked(patience, shared=True):  # a delete that is under way may yet be undone
-                        state = states.look(place, patience, whole=whole)
+                state = place and _lasting_state(place, patience, whole=whole)
         except OSError as error:
             raise _failure(error, resource) from None
         return state.record() if state else None
@@ -86,6 +83,20 @@ class FilesDriver(Driver):
             failure = _failure(error, resource) if isinstance(error, OSError) else error
             lost_directory = creates and isinstance(error, FileNotFoundError)  # as to another create that failed
             return Rejected(failure.reason, failure.detail, retry_after=0 if lost_directory else None)
+
+
+def _lasting_state(place: Place, patience: Patience, *, whole: bool) -> states.State | None:
+    """Never the work of a commit that may yet be undone, whether its process lives or not."""
+    state = states.look(place, patience, whole=whole)
+    if state and not journal.is_unfinished(place) and place.inode() == state.inode:
+        return state
+    with place.locked(patience):
+        try:
+            journal.recover(place, patience)
+        except OSError as error:
+            if _REASONS.get(error.errno) != "forbidden":  # a user who may only read takes the file as it is
+                raise
+        return states.look(place, patience, whole=whole)
 
 
 def _failure(error: OSError, name: str) -> ReadFailed:

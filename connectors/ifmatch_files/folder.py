@@ -18,7 +18,7 @@ from .waiting import Patience
 _PART_BYTES = 255
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # A Windows drive, as WSL or a share mounts it, also opens .git by its short name, with dots or spaces, or as a stream.
-_RESERVED = re.compile(r"(?i)(\.git|git~1)[. ]*(:.*)?|\.ifmatch-[0-9a-f]{16}")
+_RESERVED = re.compile(r"(?i)(\.git|git~1)[. ]*(:.*)?|\.ifmatch-[0-9a-f]{16}(\.journal)?")
 
 
 def is_reserved(part: str) -> bool:
@@ -43,32 +43,45 @@ class Place:
 
     @property
     def aside(self) -> Place:
-        """Where the holder of the lock keeps a file on its way in or out. The next holder finds what a crash left."""
+        """Where the holder of the lock keeps a file on its way in or out."""
         return Place(self.directory, f".ifmatch-{hashlib.sha256(os.fsencode(self.name)).hexdigest()[:16]}")
+
+    @property
+    def journal(self) -> Place:
+        return Place(self.directory, f"{self.aside.name}.journal")
 
     def remove(self) -> None:
         with suppress(FileNotFoundError):
             os.unlink(self.name, dir_fd=self.directory)
 
-    def holds(self, file: int) -> bool:
+    def rename(self, new: Place) -> None:
+        os.rename(self.name, new.name, src_dir_fd=self.directory, dst_dir_fd=new.directory)
+
+    def inode(self) -> int | None:
         try:
-            return os.path.samestat(os.stat(self.name, dir_fd=self.directory, follow_symlinks=False), os.fstat(file))
+            return os.stat(self.name, dir_fd=self.directory, follow_symlinks=False).st_ino
         except FileNotFoundError:
-            return False
+            return None
+
+    def exists(self) -> bool:
+        return self.inode() is not None
+
+    def holds(self, file: int) -> bool:
+        return self.inode() == os.fstat(file).st_ino
 
     @contextmanager
-    def locked(self, patience: Patience, *, shared: bool = False) -> Iterator[None]:
+    def locked(self, patience: Patience) -> Iterator[None]:
         """The lock is the directory's own, so that it needs no file and ends with its process."""
         try:
-            while not self._try_lock(fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
+            while not self._try_lock():
                 patience.wait("another process holds the lock on the file's directory")
             yield
         finally:
             fcntl.flock(self.directory, fcntl.LOCK_UN)  # a forked child may have the descriptor too
 
-    def _try_lock(self, kind: int) -> bool:
+    def _try_lock(self) -> bool:
         try:
-            fcntl.flock(self.directory, kind | fcntl.LOCK_NB)
+            fcntl.flock(self.directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
         return True

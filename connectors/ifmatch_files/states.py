@@ -29,7 +29,8 @@ class State:
     attributes: FileAttributes
     links: int
     open_for_writing: bool
-    body: bytes | None = field(default=None, compare=False)
+    inode: int = field(compare=False)
+    body: bytes | None = field(compare=False)
 
     def record(self) -> Record:
         return Record(self.token, self.body, attributes=self.attributes.public())
@@ -70,6 +71,14 @@ def look(place: Place, patience: Patience, *, whole: bool = False) -> State | No
         patience.wait(f"another program keeps writing to {place.name!r}")
 
 
+def is_still(place: Place, seen: State, patience: Patience) -> bool:
+    try:
+        with opened(place, patience) as file:
+            return file is not None and glance(file) == seen
+    except (OSError, ReadFailed):  # it has become a link, say, or unreadable
+        return False
+
+
 def glance(file: int, *, whole: bool = False) -> State | None:
     """The state of an open file, or None if it changed while it was being read."""
     alone = system.lease(file, exclusive=False)
@@ -84,7 +93,7 @@ def glance(file: int, *, whole: bool = False) -> State | None:
             system.release(file)
     if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
         return None
-    return State(token, attributes, after.st_nlink, alone is False, body)
+    return State(token, attributes, after.st_nlink, alone is False, after.st_ino, body)
 
 
 def token_of(file: int, body: bytes | None = None) -> str:

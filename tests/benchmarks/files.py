@@ -1,5 +1,6 @@
 """Agent edits of a file beside a process that saves it like an editor; a listing of 100,000 names; one writer."""
 
+import contextlib
 import itertools
 import json
 import multiprocessing
@@ -63,7 +64,7 @@ def _edit_like_a_person(path, save, reloads, longest_pause, saved, stop, pipe):
     pipe.send((lost, edits))
 
 
-def beside_an_editor(save, edits, *, reloads=True, longest_pause=0.01, count="applied", most_seconds=600):
+def beside_an_editor(save, edits, *, reloads=True, longest_pause=0.01, count="applied", most_seconds=900, under=None):
     """Edit until `edits` have ended as `count`, or with "tried" in any way. Returns the outcomes and the faults.
 
     A save is `lost` if the editor, or the agent after an edit, finds an older one. An edit has `leaked` if the editor
@@ -71,7 +72,7 @@ def beside_an_editor(save, edits, *, reloads=True, longest_pause=0.01, count="ap
     """
     saved, stop, (ours, theirs) = SPAWN.RawValue("q"), SPAWN.RawValue("b"), SPAWN.Pipe()
     found, refused, give_up = Counter(), set(), time.monotonic() + most_seconds
-    with tempfile.TemporaryDirectory() as folder, ifmatch.open(Path(folder).as_uri()) as store:
+    with tempfile.TemporaryDirectory(dir=under) as folder, ifmatch.open(Path(folder).as_uri()) as store:
         (path := Path(folder, "doc.json")).write_bytes(_text(0, 0))
         arguments = (path, save, reloads, longest_pause, saved, stop, theirs)
         (editor := SPAWN.Process(target=_edit_like_a_person, args=arguments, daemon=True)).start()
@@ -93,6 +94,15 @@ def beside_an_editor(save, edits, *, reloads=True, longest_pause=0.01, count="ap
         editor.join()
         found.update(saves=saved.value, lost=lost, leaked=len(seen_edits & refused), litter=len(os.listdir(folder)) - 1)
     return found
+
+
+def beside_a_tight_loop(save, edits, **options):
+    """An editor that never pauses leaves no time for an edit while it runs. So both share one core, and the scheduler
+    stops the editor wherever it likes. The folder is in memory, as a sync would hand the core back in every commit."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.sched_setaffinity, 0, cores := os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [max(cores)])
+        return beside_an_editor(save, edits, longest_pause=0, under="/dev/shm", **options)
 
 
 _LIST = """
@@ -136,9 +146,9 @@ def one_writer():
 
 def run():
     for save, reloads in itertools.product(SAVES, [True, False]):
-        for pace, options in ("with pauses", {}), ("with none", {"longest_pause": 0, "count": "tried"}):
-            found = beside_an_editor(save, 10_000, reloads=reloads, **options)
+        for pace, edit in ("with pauses", beside_an_editor), ("with none", beside_a_tight_loop):
+            found = edit(save, 10_000, reloads=reloads)
             print(f"{save.__name__}{', reloading' * reloads}, {pace}: {dict(found)}", flush=True)
-            assert not (found["lost"] or found["leaked"] or found["litter"])
+            assert found["applied"] == 10_000 and not (found["lost"] or found["leaked"] or found["litter"])
     listing()
     one_writer()

@@ -19,6 +19,8 @@ from tests.benchmarks import files
 from tests.benchmarks.files import SAVES, by_renaming, by_truncating
 from tests.waiting import until
 
+from .leases import is_awaited
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="exchange and leases are Linux's")
 
 
@@ -39,12 +41,6 @@ def around(monkeypatch):
         monkeypatch.setattr(module, name, once)
 
     return arrange
-
-
-def is_awaited(path):
-    """Whether some program's `open` waits on a lease of this file."""
-    with open("/proc/locks") as locks:
-        return any("BREAKING" in line and f":{path.stat().st_ino} " in line for line in locks)
 
 
 @pytest.mark.parametrize("save", SAVES)
@@ -82,7 +78,7 @@ def test_an_editor_that_opens_the_file_at_the_last_moment_keeps_it(folder, doc, 
 
 def test_a_save_that_reaches_the_old_file_during_the_sync_is_kept(store, folder, doc, around):
     def save_into_the_old_file():
-        (old,) = folder.glob(".ifmatch-*")
+        (old,) = folder.glob(".ifmatch-" + "?" * 16)
         old.write_text("saved")
 
     seen = store.read("doc")
@@ -120,15 +116,21 @@ def test_of_two_saves_around_the_exchange_the_later_stays(store, folder, doc, ar
     assert (doc.read_text(), os.listdir(folder)) == ("later", ["doc"])
 
 
-def test_an_editor_that_renames_never_finds_its_older_save(store, folder, doc, around):
-    def save_again_during_the_undo():
-        for name, module in ("exchange", system), ("ftruncate", os):
-            around(name, lambda: by_renaming(doc, b"later"), lambda: found.append(doc.stat().st_size), module)
+@pytest.mark.parametrize(
+    ("command", "shown", "stored"), [("cat doc", "later", "later"), ("printf + >>doc", "", "later+")]
+)
+def test_an_editor_that_renames_never_finds_its_older_save(store, folder, doc, around, command, shown, stored):
+    def open_it():
+        children.append(subprocess.Popen(command, shell=True, cwd=folder, stdout=subprocess.PIPE, text=True))
+        until(lambda: children[0].poll() is not None or is_awaited(doc))
 
-    seen, found = store.read("doc"), []
+    def save_again_during_the_undo():
+        around("exchange", lambda: by_renaming(doc, b"later"), open_it)
+
+    seen, children = store.read("doc"), []
     around("exchange", lambda: by_renaming(doc, b"the older save"), save_again_during_the_undo)
     assert store.mutate("doc", seen, Put("agent")).status == "conflict"
-    assert (found, doc.read_text(), os.listdir(folder)) == ([len("later")], "later", ["doc"])
+    assert (children[0].communicate()[0], doc.read_text(), os.listdir(folder)) == (shown, stored, ["doc"])
 
 
 def test_a_removal_a_create_and_a_chmod_at_the_last_moment_all_stand(store, folder, doc, around):
@@ -157,6 +159,16 @@ def test_without_leases_a_displaced_save_is_put_back_and_the_outcome_is_unknown(
     seen = store.read("doc")
     around("exchange", lambda: by_truncating(doc, b"saved"))
     assert (store.mutate("doc", seen, Put("agent")).status, doc.read_text()) == ("unknown_outcome", "saved")
+
+
+def test_without_leases_a_displaced_save_is_kept_if_the_next_may_be_based_on_the_update(
+    store, folder, doc, around, monkeypatch
+):
+    monkeypatch.setattr(system, "lease", lambda *_, **__: None)
+    seen = store.read("doc")
+    around("exchange", lambda: by_renaming(doc, b"saved"), lambda: by_renaming(doc, doc.read_bytes() + b"+"))
+    assert store.mutate("doc", seen, Put("agent")).status == "unknown_outcome"
+    assert [path.read_text() for path in sorted(folder.iterdir())] == ["agent+", "saved"]
 
 
 def test_a_read_waits_for_a_save_that_is_under_way(store, doc, monkeypatch):
