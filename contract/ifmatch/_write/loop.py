@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from .._errors import NO_REPLY, NotWritten, ReadFailed
+from .._errors import NO_REPLY, PASSING, NotWritten, ReadFailed
 from .._model import operations, trail, versions
 from .._model.outcomes import Applied, Outcome
 from .._probe.probe import Probe
@@ -23,6 +23,7 @@ from .rules import Facts, Proof, Sight, Step
 _MOST_THROTTLES = 7
 _MOST = {Ambiguous: 4, Refused: 3}
 """How many other replies of each kind end the resending."""
+_MOST_SEALS = 3
 _UNFINISHED = (Step.SEND, Step.LOOK, Step.SEAL)
 
 _Failure = TypeVar("_Failure", NotWritten, ReadFailed)
@@ -86,6 +87,7 @@ class Write:
         self._entry: LedgerEntry | None = None
         # Every process that gets an update's id may use it, so no caller closes it.
         self._may_seal = not operations.is_update(request.operation, request.location)
+        self._seals = 0
         self._unreadable: ReadFailed | None = None
         self.latest: Observed | None = None
         """The last look at the resource."""
@@ -235,6 +237,7 @@ class Write:
         if refused and self._pause and not self._request.doubt:
             self._pause()
         self._may_seal &= not seal
+        self._seals += seal
         return self._look(whole=refused or self._request.needs_old_body, seal=seal)
 
     def _look(self, *, whole: bool, seal: bool = False) -> Step:
@@ -286,6 +289,9 @@ class Write:
             )
         except Exception as error:  # a ledger that cannot be asked proves nothing, and unsays nothing
             signals.reraise(error)
+            # A seal is the last way to end the doubt, and a server that has just served the resource is not down.
+            if seal and state is not None and isinstance(error, ReadFailed) and error.reason in PASSING:
+                self._may_seal = self._seals < _MOST_SEALS and time.monotonic() < self._deadline()
         if self._entry is None:
             return Proof.NONE
         if self._entry.request != receipt.request:

@@ -173,6 +173,14 @@ def test_a_seal_that_fails_once_still_ends_the_doubt(fresh, relay, fault):
     assert [seen.method for seen in relay.log].count("POST") == 2
 
 
+def test_a_seal_is_asked_for_again_while_the_server_serves_reads(fresh, relay):
+    store = fresh()
+    fresh().mutate("doc", ABSENT, Put("a rival's"))
+    relay.inject(DropRequest(), when=committing)
+    relay.inject(DropRequest(), when=lambda seen: seen.method == "POST", times=4)
+    assert store.mutate("doc", ABSENT, Put("mine")).status == "conflict"
+
+
 def test_a_ledger_that_forgets_sooner_than_declared_proves_no_absence(fresh):
     store = fresh(idempotency_seconds=365 * DAY)
     assert store.resolve(store.operation("doc", ABSENT, Put("x"))).status == "unknown_outcome"
