@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -29,6 +29,9 @@ Row = tuple[Any, ...]
 Query = str | SQL | Composed
 
 TIMEOUT = 30.0
+
+_CONNECTIONS_IN_A_ROW = 6
+"""How many connections may fail before a call does. One that broke says little of the next, so there is no pause."""
 
 _FAILURES = (psycopg.Error, ReadFailed, NotWritten, BadDocument)
 
@@ -60,17 +63,17 @@ class Session:
         return found
 
     def script(self, *queries: SQL | Composed) -> list[list[Row]]:
-        """The rows of each query. They take one round trip, and are one transaction."""
+        """The rows of each query, empty ones for those that it wrote. They take one round trip, in one transaction."""
         cursor, results = self.execute(SQL("; ").join(queries)), []
         for _ in queries:
-            results.append(cursor.fetchall() if cursor.description else [])
+            results.append(cursor.fetchall() if cursor.description else [()] * cursor.rowcount)
             cursor.nextset()
         return results
 
-    def commit(self) -> None:
-        """Commit what has been checked. A trigger that is still deferred can only fail, and alter nothing."""
+    def commit(self, last: Composed) -> None:
+        """Run `last`, and commit unless it fails. A trigger that is still deferred can only fail, and alter nothing."""
         self.in_doubt = True
-        self.execute("SET TRANSACTION READ ONLY; COMMIT")
+        self.script(last, SQL("SET TRANSACTION READ ONLY"), SQL("COMMIT"))
 
     def roll_back(self) -> None:
         if self.connection.pgconn.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
@@ -113,22 +116,29 @@ class Database:
         return result
 
     def write(self, work: Callable[[Session], _T]) -> _T | Rejected | Ambiguous:
-        """Run `work`, and roll back what it leaves open."""
-        session = Session()
-        try:
-            if self._closed:
-                raise ReadFailed("invalid", "the store is closed")
-            if self._pool_owner not in (None, os.getpid()):
-                raise ReadFailed("unsupported", "the pool belongs to the parent process; open a new one after a fork")
-            return self._pool.get().lend(partial(_run, work, session))
-        except _FAILURES as error:
-            signals.reraise(error)
-            return self._reply_to(error, session)
+        """Run `work`, and roll back what it leaves open. It runs again if its connection fails before any doubt."""
+        give_up, tries = time.monotonic() + self.timeout, 0
+        while True:
+            session, tries = Session(), tries + 1
+            try:
+                return self._lend(partial(_run, work, session))
+            except _FAILURES as error:
+                signals.reraise(error)
+                may_repeat = not session.in_doubt and tries < _CONNECTIONS_IN_A_ROW and time.monotonic() < give_up
+                if not (may_repeat and replies.lost_connection(error)):
+                    return self._reply_to(error, session)
 
     def close(self) -> None:
         self._closed = True
         if self._pool.made:
             self._pool.made.close()
+
+    def _lend(self, work: Callable[[Loan], _T]) -> _T:
+        if self._closed:
+            raise ReadFailed("invalid", "the store is closed")
+        if self._pool_owner not in (None, os.getpid()):
+            raise ReadFailed("unsupported", "the pool belongs to the parent process; open a new one after a fork")
+        return self._pool.get().lend(work)
 
     def _reply_to(
         self, error: psycopg.Error | ReadFailed | NotWritten | BadDocument, session: Session
@@ -138,8 +148,6 @@ class Database:
         reply = replies.rejection(error, self._credentials)
         if session.loan and session.loan.timed_out and not error.sqlstate:
             reply = Rejected("unreachable", f"the server did not answer within {self.timeout:g} s")
-        elif session.loan and reply.reason == "unreachable" and error.sqlstate != replies.STANDBY:
-            reply = replace(reply, retry_after=0)  # the connection broke, and another may do
         if session.in_doubt and not replies.rolled_back(error):
             return Ambiguous(reply.detail, reply.provider)
         return reply

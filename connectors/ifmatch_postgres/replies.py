@@ -38,10 +38,13 @@ _REASONS: dict[str, Reason] = {
 _MAY_FOLLOW_COMMIT = ("08", "40003", "57", "58", "XX")
 """A pooler reports a lost server as class 08, and a cancel or a shutdown can come after the commit."""
 
+_ENDS_SESSION = ("08", "25P03", "25P04", "57P")
+
 # libpq gives no SQLSTATE for a connection that failed.
 _REFUSED_LOGIN = re.compile(
     r"authentication failed|no password|pg_hba|permission denied|not permitted|role .* does not"
 )
+_TURNED_AWAY = re.compile(r"failed: FATAL:")
 _NO_ROOM = re.compile(r"too many (clients|connections)|connection slots|no more connections")
 
 
@@ -52,6 +55,15 @@ def rejection(error: psycopg.Error, credentials: Credentials) -> Rejected:
         return Rejected(_reason_of_client(error), words)
     reason = _REASONS.get(state) or _REASONS.get(state[:2], "invalid")
     return Rejected(reason, words, Provider(code=state), retry_after=0 if state in ("40001", "40P01") else None)
+
+
+def lost_connection(error: Exception) -> bool:
+    """Whether a connection broke or could not be made. A server that turned it away would do so again."""
+    if not isinstance(error, psycopg.Error):
+        return False
+    if error.sqlstate:
+        return error.sqlstate.startswith(_ENDS_SESSION)
+    return _reason_of_client(error) == "unreachable" and not _TURNED_AWAY.search(str(error))
 
 
 def rolled_back(error: psycopg.Error) -> bool:

@@ -58,6 +58,11 @@ def to_text(column: Column, value: Any) -> str | None:
     return text
 
 
+def unpadded(kind: str, text: str) -> str:
+    """To PostgreSQL, values of char(n) that differ in their last spaces are equal."""
+    return text.rstrip(" ") if kind == "bpchar" else text
+
+
 def is_text(text: str) -> bool:
     return "\0" not in text and (text.isascii() or not _SURROGATE.search(text))
 
@@ -103,7 +108,7 @@ def _scalar_json(kind: str, text: str | None) -> Any:
         return {"$base64": b64encode(bytes.fromhex(text[2:])).decode()}
     if kind in ("timestamp", "timestamptz"):
         return text.replace(" ", "T", 1).replace("+00", "+00:00")
-    return text.rstrip(" ") if kind == "bpchar" else text
+    return unpadded(kind, text)
 
 
 def _embedded(text: str) -> Any:

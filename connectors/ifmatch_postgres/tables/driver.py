@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import partial
 
 import psycopg
-from psycopg.sql import SQL, Composed
+from psycopg.sql import SQL, Composed, Identifier, Literal
 
-from ifmatch import Attributes, NotWritten, OpenFailed, ReadFailed
+from ifmatch import Attributes, BadDocument, NotWritten, OpenFailed, ReadFailed
 from ifmatch.documents import codec
-from ifmatch.driver import Attempt, Committed, Record, Refused, Reply
+from ifmatch.driver import Attempt, Committed, Receipt, Record, Refused, Reply
 from ifmatch.limits import MAX_READ
 from ifmatch.toolkit import ledgers, signals
 from ifmatch.toolkit.retries import paged
@@ -28,7 +28,9 @@ from .rows import Row
 
 _JSON = Attributes("application/json")
 _MIGRATIONS_IN_A_ROW = 5
-_DEFERRALS_IN_A_ROW = 3
+
+_RUN_DEFERRED = [SQL("SET CONSTRAINTS ALL IMMEDIATE")] * 3
+"""Deferred triggers run before the row is read back, or they could alter it afterwards. Each may defer others anew."""
 
 
 class TableDriver(LedgerDriver):
@@ -55,6 +57,7 @@ class TableDriver(LedgerDriver):
         self._table = self._database.set_up(lambda session: layout.find(session, table))
         self._layout = self._database.set_up(self._inspect)
         self._database.set_up(partial(self._open, create=create))
+        self._opening = self._limit_waits, self._table.lock, self._enter, self._table.shape
 
     def locate(self, resource: str) -> str:
         rows.check_spelling(resource)
@@ -73,8 +76,8 @@ class TableDriver(LedgerDriver):
 
         def page(last: str) -> tuple[list[str], str | None]:
             query = partial(rows.select_keys, schema=self.schema, after=last or after)
-            _, keys = self._database.read(partial(self._query, query=query))
-            names = list(map(rows.name_of, keys))
+            known, keys = self._database.read(partial(self._query, query=query))
+            names = [rows.name_of(known, key) for key in keys]
             return [name for name in names if name.startswith(prefix)], names[-1] if len(names) == PAGE else None
 
         return paged(page)
@@ -86,42 +89,85 @@ class TableDriver(LedgerDriver):
         return self._database.write(partial(self._commit, attempt))
 
     def _commit(self, attempt: Attempt, session: Session) -> Reply:
-        receipt = attempt.receipt
-
-        def record(state: Record | None) -> bool:
-            query = f"SELECT {self._in}ifmatch_record(%b, %s, %s, %s, %s, true, %s, NULL)"
-            return session.row(query, (*self._entry(receipt), state and state.token)) == (True,)
-
-        reply = ledgers.record_or_replay(
-            receipt,
-            self._apply(session, attempt),
-            record=record,
-            undo=session.roll_back,
-            find=partial(self._find, session, receipt),
-        )
-        if isinstance(reply, Committed) and not reply.replayed:
-            session.commit()
+        receipt, reply = attempt.receipt, self._apply(session, attempt)
+        if isinstance(reply, Committed):
+            try:
+                session.commit(self._record_or_fail(receipt, reply.state))
+            except psycopg.errors.DivisionByZero:
+                session.in_doubt = False
+                session.roll_back()
+                if (entry := self._find(session, receipt)) is None:
+                    raise
+                return ledgers.replay(receipt, entry)
             self._commits += 1
-        return reply
+            return reply
+        return ledgers.replay(receipt, self._find(session, receipt))
+
+    def _record_or_fail(self, receipt: Receipt, state: Record | None) -> Composed:
+        """Only an error stops a COMMIT that is already sent, and plain SQL has no RAISE. So a taken id divides by 0."""
+        values = SQL(", ").join(map(Literal, [*self._entry(receipt), True, state and state.token, None]))
+        return SQL("SELECT 1 / {}.ifmatch_record({})::int").format(Identifier(self.schema), values)
 
     def _apply(self, session: Session, attempt: Attempt) -> Committed | Refused:
-        """Begin a transaction, make the change if its condition holds, and raise unless the row is then as asked."""
-        known, old = self._row(session, attempt.resource, begin=True)
-        if not _meets(old, attempt):
-            return Refused()
-        key = rows.key_of(known, attempt.resource)
-        if attempt.body is None:
-            if old is None or not self._change(session, attempt, rows.delete(old)):
+        """Make the change if its condition holds, and leave the transaction open. Raises unless the row is as asked."""
+        for _ in range(_MIGRATIONS_IN_A_ROW):
+            known, failure = self._layout, None
+            before = _document_at_hand(attempt, known)
+            if before is None and attempt.body is not None:
+                known, old = self._row(session, attempt.resource)
+                if not _meets(old, attempt):
+                    return Refused()
+                before = old and old.document()
+            try:
+                if reply := self._change(session, attempt, known, before):
+                    return reply
+            except (psycopg.DatabaseError, BadDocument, NotWritten, ReadFailed) as error:
+                signals.reraise(error)
+                if isinstance(error, psycopg.OperationalError):
+                    raise
+                failure = error
+            # The table is to blame only if no other writer, and no migration, came first.
+            session.roll_back()
+            latest, now = self._row(session, attempt.resource)
+            if not _meets(now, attempt):
                 return Refused()
-            if self._read_back(session, known, key):
+            if latest.shape == known.shape:
+                raise failure or self._why_ignored(session)
+        raise _keeps_changing()
+
+    def _change(
+        self, session: Session, attempt: Attempt, known: Layout, before: rows.Document | None
+    ) -> Committed | Refused | None:
+        """One round trip reads the row, changes it and reads it back. None if that changed no row, or met a migration.
+
+        The statement tests only xmin. The rest of the version is compared here, before anything commits.
+        """
+        key, condition = rows.key_of(known, attempt.resource), attempt.condition
+        wanted = {} if attempt.body is None else parse_row(attempt.body.read(), self._table.name, known.columns)
+        changed = rows.changes(known, before, wanted)
+        if condition is None:
+            statement = rows.insert(known, key, changed)
+        elif attempt.body is None:
+            statement = rows.delete(known, key, condition.token)
+        else:
+            statement = rows.update(known, key, condition.token, changed)
+        select = rows.select(known, self.schema, key)
+        # The server ends the transaction of a client that has vanished, whose locks would stop every other writer.
+        begin = SQL("BEGIN"), SQL("SET LOCAL idle_in_transaction_session_timeout = {}").format(self._wait_ms)
+        results = session.script(*begin, *self._opening, select, statement, *_RUN_DEFERRED, select)
+        *_, [(shape,)], old, written = results[: -len(_RUN_DEFERRED) - 1]
+        if shape != known.shape:
+            return None
+        if condition and not _meets(_row_in(known, old), attempt):
+            return Refused()
+        if not written:
+            return None
+        new = _row_in(known, results[-1])
+        if attempt.body is None:
+            if new:
                 raise NotWritten("invalid", "a trigger on the table would put the row back")
             return Committed()
-        before, wanted = old and old.document(), parse_row(attempt.body.read(), self._table.name, known.columns)
-        changed = rows.changes(known, before, wanted)
-        if not self._change(session, attempt, rows.update(old, changed) if old else rows.insert(known, key, changed)):
-            return Refused()
-        new = self._read_back(session, known, key)
-        if new is None or rows.name_of(new.key) != attempt.resource:
+        if new is None or new.name != attempt.resource:
             raise NotWritten(
                 "invalid",
                 "the row would not be there under this name: its key's type spells it another way, a trigger moves or "
@@ -131,66 +177,56 @@ class TableDriver(LedgerDriver):
         rows.check_stored(known, changed, wanted, before, after)
         return Committed(_record(new, after))
 
-    def _change(self, session: Session, attempt: Attempt, statement: rows.Statement) -> bool:
-        """False if another writer came first."""
-        duplicate = None
-        try:
-            if session.execute(*statement).rowcount:
-                return True
-        except psycopg.errors.UniqueViolation as error:
-            duplicate = error
-        session.roll_back()
-        if not _meets(self._select(session, attempt.resource), attempt):
-            return False
-        if duplicate:
-            raise duplicate
+    def _why_ignored(self, session: Session) -> NotWritten:
         if session.row("SELECT row_security_active(%s::text)", (self._table.quoted,)) == (True,):
-            raise NotWritten("forbidden", "a row-level security policy, or a trigger, does not allow this write")
-        raise NotWritten("invalid", "a trigger or a rule on the table ignored the write")
-
-    def _read_back(self, session: Session, known: Layout, key: list[str]) -> Row | None:
-        # Deferred triggers run now, or they could alter the row after it was checked. Each may defer others anew.
-        run_deferred = [SQL("SET CONSTRAINTS ALL IMMEDIATE")] * _DEFERRALS_IN_A_ROW
-        *_, found = session.script(*run_deferred, rows.select(known, self.schema, key))
-        return Row(known, *found[0]) if found else None
+            return NotWritten("forbidden", "a row-level security policy, or a trigger, does not allow this write")
+        return NotWritten("invalid", "a trigger or a rule on the table ignored the write")
 
     def _select(self, session: Session, resource: str) -> Row | None:
-        return self._row(session, resource, begin=False)[1]
+        return self._row(session, resource)[1]
 
-    def _row(self, session: Session, resource: str, *, begin: bool) -> tuple[Layout, Row | None]:
-        known, found = self._query(
-            session, lambda known: rows.select(known, self.schema, rows.key_of(known, resource)), begin=begin
-        )
-        row = Row(known, *found[0]) if found else None
+    def _row(self, session: Session, resource: str) -> tuple[Layout, Row | None]:
+        known, found = self._query(session, lambda known: rows.select(known, self.schema, rows.key_of(known, resource)))
         # One row has one name, or a rule about a name could be passed by another spelling.
-        if row and (name := rows.name_of(row.key)) != resource:
-            raise ReadFailed("invalid", f"the name of that row is written {name!r}")
+        if (row := _row_in(known, found)) and row.name != resource:
+            raise ReadFailed("invalid", f"the name of that row is written {row.name!r}")
         return known, row
 
-    def _query(
-        self, session: Session, query: Callable[[Layout], Composed], *, begin: bool = False
-    ) -> tuple[Layout, list[database.Row]]:
+    def _query(self, session: Session, query: Callable[[Layout], Composed]) -> tuple[Layout, list[database.Row]]:
         """Run a query made for the table as it was last seen, and again if a migration has changed it since."""
-        # The server ends the transaction of a client that has vanished, whose locks would stop every other writer.
-        start = [SQL("BEGIN"), SQL("SET LOCAL idle_in_transaction_session_timeout = {}").format(self._wait_ms)]
-        opening: list[SQL | Composed] = [*(start if begin else ()), self._limit_waits, self._table.lock, self._enter]
         for _ in range(_MIGRATIONS_IN_A_ROW):
             known, failure = self._layout, None
             try:
-                *_, [(shape,)], found = session.script(*opening, self._table.shape, query(known))
+                *_, [(shape,)], found = session.script(*self._opening, query(known))
                 if shape == known.shape:
                     return known, found
             except (psycopg.ProgrammingError, psycopg.DataError, ReadFailed) as error:
                 signals.reraise(error)
                 failure = error
-            session.roll_back()
             self._layout = latest = self._inspect(session)
             if failure and latest.shape == known.shape:
                 raise failure
-        raise ReadFailed("busy", "the table's columns keep changing")
+        raise _keeps_changing()
 
     def _inspect(self, session: Session) -> Layout:
         return layout.inspect(session, self._table, self._limit_waits)
+
+
+def _document_at_hand(attempt: Attempt, known: Layout) -> rows.Document | None:
+    """The row that an update replaces, if the store has read it and it has these columns."""
+    base, condition = attempt.base, attempt.condition
+    if attempt.body is None or not (base and base.body and condition and base.token == condition.token):
+        return None
+    document: rows.Document = codec.loads(base.body)
+    return document if document.keys() == known.columns.keys() else None
+
+
+def _row_in(known: Layout, found: list[database.Row]) -> Row | None:
+    return Row(known, *found[0]) if found else None
+
+
+def _keeps_changing() -> ReadFailed:
+    return ReadFailed("busy", "the table's columns keep changing")
 
 
 def _meets(row: Row | None, attempt: Attempt) -> bool:

@@ -20,7 +20,6 @@ from .cells import Column
 from .layout import Layout
 
 Document = dict[str, Any]
-Statement = tuple[str, list[str | None]]
 
 # The first bound needs no value loaded. The second catches what grows once it is text, such as compressed jsonb.
 _SELECT = SQL("""
@@ -39,6 +38,10 @@ class Row(NamedTuple):
     """None if the row is too large to read."""
 
     @property
+    def name(self) -> str:
+        return name_of(self.layout, self.key)
+
+    @property
     def token(self) -> str:
         """A stored format. The values are in it as a migration of a type changes no xmin, and xmins wrap around."""
         return f"{self.xmin}.{sha256(json.dumps([self.layout.shape, self.texts]).encode()).hexdigest()[:24]}"
@@ -54,16 +57,16 @@ def too_large() -> ReadFailed:
     return ReadFailed("too_large", f"the row is over {MAX_READ} bytes as JSON")
 
 
-def name_of(key: Iterable[str]) -> str:
-    return "/".join(map(name_part, key))
+def name_of(layout: Layout, key: Iterable[str]) -> str:
+    return _joined(cells.unpadded(layout.columns[name].type, text) for name, text in zip(layout.key, key, strict=True))
 
 
 def check_spelling(name: str) -> None:
     key = [key_text(part) for part in name.split("/")]
     if not all(map(cells.is_text, key)):
         raise ValueError("the escapes in a row's name must spell UTF-8 with no NUL; a percent sign is %25")
-    if name_of(key) != name:
-        raise ValueError(f"the name of that row is written {name_of(key)!r}")
+    if _joined(key) != name:
+        raise ValueError(f"the name of that row is written {_joined(key)!r}")
 
 
 def key_of(layout: Layout, name: str) -> list[str]:
@@ -82,7 +85,7 @@ def select(layout: Layout, schema: str, key: Sequence[str]) -> Composed:
         size=SQL(" + ").join(map(_least_size, layout.columns.values())),
         cells=_as_text(schema, layout.columns),
         table=Identifier(*layout.table),
-        key=SQL(" AND ").join(SQL("{} = {}").format(Identifier(c), t) for c, t in zip(layout.key, key, strict=True)),
+        key=SQL(" AND ").join(_equations(layout.key, key)),
     )
 
 
@@ -103,23 +106,21 @@ def changes(layout: Layout, before: Document | None, wanted: Document) -> Docume
     return {name: wanted.get(name) for name in free if codec.dumps(wanted.get(name)) != codec.dumps(before[name])}
 
 
-def insert(layout: Layout, key: Sequence[str], changed: Document) -> Statement:
-    columns = [*layout.key, *changed]
-    names, marks = ", ".join(map(_quoted, columns)), ", ".join(["%s"] * len(columns))
-    return f"INSERT INTO {_quoted(*layout.table)} ({names}) VALUES ({marks})", [*key, *_texts(layout, changed)]
+def insert(layout: Layout, key: Sequence[str], changed: Document) -> Composed:
+    columns = SQL(", ").join(map(Identifier, [*layout.key, *changed]))
+    values = SQL(", ").join(map(Literal, [*key, *_texts(layout, changed)]))
+    return SQL("INSERT INTO {} ({}) VALUES ({})").format(Identifier(*layout.table), columns, values)
 
 
-def update(old: Row, changed: Document) -> Statement:
-    layout = old.layout
+def update(layout: Layout, key: Sequence[str], token: str, changed: Document) -> Composed:
     # A write that changes nothing still replaces its version, so that only one of two such writes wins.
-    settings = ", ".join(f"{_quoted(name)} = %s" for name in changed) or _same_again(layout)
-    condition, values = _unchanged(old)
-    return f"UPDATE {_quoted(*layout.table)} SET {settings} WHERE {condition}", [*_texts(layout, changed), *values]
+    settings = _equations(changed, _texts(layout, changed)) or [_same_again(layout)]
+    table, condition = Identifier(*layout.table), _unchanged(layout, key, token)
+    return SQL("UPDATE {} SET {} WHERE {}").format(table, SQL(", ").join(settings), condition)
 
 
-def delete(old: Row) -> Statement:
-    condition, values = _unchanged(old)
-    return f"DELETE FROM {_quoted(*old.layout.table)} WHERE {condition}", values
+def delete(layout: Layout, key: Sequence[str], token: str) -> Composed:
+    return SQL("DELETE FROM {} WHERE {}").format(Identifier(*layout.table), _unchanged(layout, key, token))
 
 
 def check_stored(layout: Layout, changed: Document, wanted: Document, before: Document | None, after: Document) -> None:
@@ -139,24 +140,26 @@ def check_stored(layout: Layout, changed: Document, wanted: Document, before: Do
         raise NotWritten("invalid", f"the column {name!r} {problem}")
 
 
-def _unchanged(old: Row) -> Statement:
+def _joined(key: Iterable[str]) -> str:
+    return "/".join(map(name_part, key))
+
+
+def _unchanged(layout: Layout, key: Sequence[str], token: str) -> Composed:
     """After waiting for another writer, PostgreSQL tests this again on the row as that writer left it."""
-    key = "".join(f"{_quoted(name)} = %s AND " for name in old.layout.key)
-    return f"{key}xmin = %s::xid", [*old.key, old.xmin]
+    return SQL(" AND ").join([*_equations(layout.key, key), SQL("xmin::text = {}").format(token.partition(".")[0])])
 
 
-def _same_again(layout: Layout) -> str:
+def _equations(columns: Iterable[str], texts: Iterable[str | None]) -> list[Composed]:
+    return [SQL("{} = {}").format(Identifier(name), text) for name, text in zip(columns, texts, strict=True)]
+
+
+def _same_again(layout: Layout) -> Composed:
     column = max(layout.columns.values(), key=lambda c: (not c.generated, c.may_update, c.name not in layout.key))
-    return f"{_quoted(column.name)} = {_quoted(column.name)}"
+    return SQL("{0} = {0}").format(Identifier(column.name))
 
 
 def _texts(layout: Layout, changed: Document) -> list[str | None]:
     return [cells.to_text(layout.columns[name], value) for name, value in changed.items()]
-
-
-def _quoted(*names: str) -> str:
-    """For a statement with values, in which psycopg takes each % for a placeholder."""
-    return Identifier(*names).as_string().replace("%", "%%")
 
 
 def _as_text(schema: str, columns: Iterable[str]) -> Composed:

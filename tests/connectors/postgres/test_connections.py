@@ -50,6 +50,39 @@ def test_a_connection_lost_at_any_step_is_settled_and_the_write_is_made_once(app
     assert from_receipt == [False] * (steps - 1) + [True]
 
 
+@pytest.mark.parametrize("call", ["read", "write"])
+def test_connections_that_fail_before_anything_is_sent_are_made_again(app, table, call):
+    def drop(flight):
+        drops.append(flight.drop())
+        if len(drops) < 4:
+            relay.at_step(1, drop)
+
+    relay, drops = app.relay(), []
+    store = app.open(f"{app.url(table, port=relay.port)}&application_name={app.schema}")
+    seen = store.read("a")
+    app.sql("SELECT pg_terminate_backend(%s, 10000)", sessions(app)[0][0])
+    relay.settle()
+    relay.at_step(1, drop)
+    assert store.read("a") == seen if call == "read" else store.mutate("a", seen, add_one(seen)).status == "applied"
+    assert len(drops) == 4
+
+
+def test_a_write_takes_one_round_trip_for_a_document_and_two_for_a_row(app, table):
+    relay = app.relay()
+    store = app.open(app.url(table, port=relay.port))
+    for change in (Put.json({"n": 1}), Delete()):
+        seen, sent = store.read("a"), []
+
+        def count(flight, sent=sent):
+            relay.at_step(1, count)
+            sent.append(flight.to_server)
+            flight.forward()
+
+        relay.at_step(1, count)
+        store.mutate("a", seen, change).raise_unless_applied()
+        assert sum(sent) == (2 if table else 1)
+
+
 def test_a_session_that_is_ended_during_a_write_is_replaced(app, table):
     store, holder = app.open(named(app, table)), lock_rows(app, table)
     with ThreadPoolExecutor(1) as pool:
@@ -90,7 +123,7 @@ def test_the_server_frees_the_row_of_a_client_that_stalls_in_a_transaction(app):
     store, other = app.open(app.url("t", port=relay.port), timeout=0.5), app.open(app.url("t"), timeout=20)
     seen, outcomes = store.read("a"), []
     # Keeps the server's end open, after the UPDATE has locked the row.
-    relay.at_step(5, lambda _: outcomes.append(other.update("a", add_one).status))
+    relay.at_step(3, lambda _: outcomes.append(other.update("a", add_one).status))
     store.mutate("a", seen, add_one(seen))
     until(lambda: outcomes)
     assert (outcomes, other.read("a").json()["n"]) == (["applied"], 1)

@@ -6,6 +6,8 @@ import pytest
 
 from ifmatch import ABSENT, Delete, MergePatch, OpenFailed, Put, ReadFailed
 from ifmatch.documents import codec
+from ifmatch.driver import Condition, Refused
+from ifmatch.toolkit import direct
 
 from .steps import refusal
 
@@ -161,9 +163,21 @@ def test_any_write_or_migration_retires_the_version(app, statement):
     store = app.table(*USERS)
     seen = store.read("7")
     app.sql(statement)
-    for change in (MergePatch({"name": "An"}), Delete()):
+    # The store learns of a migration in the first of these.
+    for change in (MergePatch({"name": "An"}), Delete(), MergePatch({"price": 3})):
         assert store.mutate("7", seen, change).status == "conflict"
     assert store.update("7", lambda _: MergePatch({"name": "An"})).new_version == store.read("7").version
+
+
+def test_a_version_from_after_a_migration_holds_in_a_store_that_has_not_met_it(app):
+    store = app.table(*USERS)
+    for statement, change in [
+        ("ALTER TABLE t ADD note text", MergePatch({"note": "new"})),
+        ("ALTER TABLE t ALTER price TYPE jsonb USING '2'", MergePatch({"price": {"a": 1}})),
+        ("ALTER TABLE t DROP note", Delete()),
+    ]:
+        app.sql(statement)
+        assert store.mutate("7", app.open(app.url("t")).read("7"), change).status == "applied"
 
 
 def test_a_renamed_label_retires_the_version_and_upkeep_does_not(app):
@@ -178,8 +192,11 @@ def test_a_renamed_label_retires_the_version_and_upkeep_does_not(app):
     ):
         app.sql(statement)
     assert app.open(app.url("t", **ODD_SESSION)).read("1").version == seen.version
+    before = app.sql("SELECT xmin::text FROM t")
     app.sql("ALTER TYPE mood RENAME VALUE 'glad' TO 'sad'")
     assert store.mutate("1", seen, Delete()).status == "conflict"
+    assert store.mutate("1", seen, MergePatch({"m": "sad"})).status == "conflict"
+    assert app.sql("SELECT xmin::text FROM t") == before
 
 
 @pytest.mark.parametrize("level", ["read%5C%20committed", "serializable"])
@@ -199,6 +216,14 @@ def test_a_write_that_changes_nothing_still_replaces_its_version(app):
     store = app.table(*USERS)
     seen = store.read("7")
     assert [store.mutate("7", seen, Put(seen.body)).status for _ in range(2)] == ["applied", "conflict"]
+
+
+def test_a_write_whose_id_was_closed_is_undone(app):
+    store = app.table(*USERS)
+    seen = store.read("7")
+    attempt = direct.attempt_of("7", Condition(store.driver.read("7").token, None), b'{"name": "Bob"}', None, None)
+    store.driver.lookup("7", attempt.receipt, seal=True)
+    assert (store.driver.write(attempt), store.read("7")) == (Refused(), seen)
 
 
 def test_constraints_give_invalid_and_quote_no_row(app):
@@ -334,6 +359,27 @@ def test_names_and_their_order_in_a_partitioned_table_with_odd_identifiers(app, 
         assert refusal(store.read, wrong, raises=ReadFailed).reason == "invalid"
         assert refusal(store.mutate, wrong, ABSENT, Put.json({})).reason == "invalid"
     assert refusal(store.mutate, "new/01", ABSENT, Put.json({})).reason == "invalid"
+
+
+@pytest.mark.parametrize("kind", ["char(5)", "code", "bpchar"])
+def test_a_padded_key_has_one_name_which_is_its_value(app, monkeypatch, kind):
+    for module in ("driver", "rows"):
+        monkeypatch.setattr(f"ifmatch_postgres.tables.{module}.PAGE", 2)
+    app.sql("CREATE DOMAIN code AS char(5)")
+    store = app.table(
+        f'id {kind} COLLATE "C" PRIMARY KEY, n int', "INSERT INTO t VALUES (' '), (' a'), ('. '), ('ab ')"
+    )
+    store.mutate("cd", ABSENT, Put.json({"id": "cd"})).raise_unless_applied()
+    names = list(store.keys())
+    assert names == ["%", " a", "%2E", "ab", "cd"]
+    assert [store.read(name).json()["id"] for name in names] == ["", " a", ".", "ab", "cd"]
+    assert refusal(store.read, "ab   ", raises=ReadFailed).reason == "invalid"
+    for padded in ("ab ", "ef ", "ef   "):
+        assert refusal(store.mutate, padded, ABSENT, Put.json({})).reason == "invalid"
+    for name in names:
+        store.update(name, lambda _: MergePatch({"n": 1})).raise_unless_applied()
+        store.update(name, lambda _: Delete()).raise_unless_applied()
+    assert app.sql("SELECT * FROM t") == []
 
 
 @pytest.mark.parametrize("name", ["missing", "keyless", "a_view", "parent"])
