@@ -6,7 +6,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from ifmatch import Driver, Put
-from ifmatch.driver import Ambiguous, Attempt, Committed, LedgerEntry, Receipt, Record, Refused, Rejected, Reply
+from ifmatch.driver import (
+    Ambiguous,
+    Attempt,
+    Committed,
+    LeaseForm,
+    LedgerEntry,
+    Receipt,
+    Record,
+    Refused,
+    Rejected,
+    Reply,
+)
 from ifmatch.toolkit.masking import excerpt
 
 
@@ -15,7 +26,7 @@ class Wrapper(Driver):
 
     def __init__(self, inner: Driver) -> None:
         self.inner = inner
-        self.guarantees = inner.guarantees
+        self.guarantees, self.backs_off = inner.guarantees, inner.backs_off
 
     def locate(self, resource: str) -> str:
         return self.inner.locate(resource)
@@ -44,6 +55,9 @@ class Wrapper(Driver):
 
     def sample_for(self, resource: str, marker: str) -> Put:
         return self.inner.sample_for(resource, marker)
+
+    def lease_form(self) -> LeaseForm:
+        return self.inner.lease_form()
 
     def purge(self, resource: str) -> None:
         self.inner.purge(resource)

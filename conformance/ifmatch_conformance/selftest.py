@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import inspect
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from ifmatch import Driver
-from ifmatch.driver import Attempt, Committed, Receipt, Record, Reply
-from ifmatch.toolkit import urls
+from ifmatch import Guarantees
+from ifmatch.testing import MemoryDriver
 
-from .drivers import Wrapper
 from .runner import CouldNotRun, checks_for, run
 from .target import Target
 from .variants import VARIANTS, Variant
+
+_KEEPS_A_TRAIL = Guarantees(unique_versions=True, metadata_covered=True, receipts="trail", base="snapshot")
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,42 +80,7 @@ def builtin_target() -> Target:
 
 
 def _on_builtin_targets(progress: Callable[[Trial], None] | None, variants: list[type[Variant]]) -> Selftest:
-    with builtin_target() as ledger, trail_target() as trail:
+    with builtin_target() as ledger, Target(MemoryDriver(_KEEPS_A_TRAIL)) as trail:
         first = selftest(ledger, progress, variants=variants)
         rest = selftest(trail, progress, variants=[each for each in variants if not each.applies_to(ledger)])
     return Selftest(first.trials + rest.trials)
-
-
-def trail_target() -> Target:
-    """A temporary store that keeps a trail, for the checks and variants that a ledger has no part in."""
-    return Target(_TrailKeeper(urls.connect("sqlite://")))
-
-
-class _TrailKeeper(Wrapper):
-    """Keeps a trail among SQLite's attributes, and hides its ledger."""
-
-    def __init__(self, inner: Driver) -> None:
-        super().__init__(inner)
-        self.guarantees = replace(inner.guarantees, receipts="trail", ledger_seconds=0, base="snapshot")
-
-    def read(self, resource: str) -> Record | None:
-        if (record := self.inner.read(resource)) is None:
-            return None
-        trail = record.attributes.extra.get("trail", "")
-        return replace(record, attributes=replace(record.attributes, extra={}), trail=trail)
-
-    head = read
-
-    def write(self, attempt: Attempt) -> Reply:
-        attributes = attempt.attributes and replace(attempt.attributes, extra={"trail": attempt.trail})
-        receipt = replace(attempt.receipt, operation_id=os.urandom(16).hex())
-        reply = self.inner.write(replace(attempt, attributes=attributes, receipt=receipt))
-        if isinstance(reply, Committed) and reply.state:
-            return replace(reply, state=Record(reply.state.token, instance=reply.state.instance))
-        return reply
-
-    def lookup(self, resource: str, receipt: Receipt, *, seal: bool) -> None:
-        return None
-
-    def close(self) -> None:
-        self.inner.close()
