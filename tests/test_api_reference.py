@@ -9,6 +9,7 @@ import typing
 import pytest
 
 import ifmatch
+import ifmatch.testing
 from ifmatch.driver import Reason
 
 from .pages import ROOT, blocks
@@ -49,14 +50,14 @@ def test_a_signature_is_the_real_one(name):
 
 
 def test_every_public_name_is_there():
-    assert not PUBLIC.keys() - words_in_code(TEXT)
+    assert not {*PUBLIC, *ifmatch.testing.__all__} - words_in_code(TEXT)
 
 
 def test_everything_that_an_application_calls_has_a_signature():
     functions = {name for name, value in PUBLIC.items() if inspect.isfunction(value)}
     methods = {
         f"{cls.__name__}.{name}"
-        for cls in (ifmatch.Store, ifmatch.Put, ifmatch.Snapshot, ifmatch.Operation)
+        for cls in (ifmatch.Store, ifmatch.Lease, ifmatch.Put, ifmatch.Snapshot, ifmatch.Operation)
         for name in members(cls)
         if inspect.isroutine(getattr(cls, name, None))
     }
@@ -83,7 +84,9 @@ def test_the_tables_name_only_real_fields_and_arguments(section):
             assert not listed - real[heading]
 
 
-def test_async_calls_take_the_same_arguments():
-    for name in members(ifmatch.AsyncStore) & members(ifmatch.Store):
-        if inspect.isroutine(call := getattr(ifmatch.Store, name)):
-            assert parameters(getattr(ifmatch.AsyncStore, name)) == parameters(call)
+@pytest.mark.parametrize("plain", ["Store", "Lease"])
+def test_async_calls_take_the_same_arguments(plain):
+    sync, twin = CLASSES[plain], CLASSES[f"Async{plain}"]
+    for name in members(twin) & members(sync):
+        if inspect.isroutine(call := getattr(sync, name)):
+            assert parameters(getattr(twin, name)) == parameters(call)
