@@ -89,6 +89,7 @@ def test_closed_input_is_no_empty_document(files):
         ("a", "in.toml", b"a = 1", "application/toml"),
         ("a.html", "in.txt", b"<p>", "text/html; charset=utf-8"),
         ("a.tar.gz", "in", b"\x1f\x8b", "application/gzip"),
+        ("a.json", "in", b"1", "application/json"),
         ("a", "in", b"{}", "application/json"),
         ("a", "in", b"\xff\x00\x80", "application/octet-stream"),
     ],

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
+from types import UnionType
 
 from .._errors import BadDocument
 from .._model.bodies import CHUNK
@@ -54,7 +55,13 @@ class Input:
 
     def put(self, url: str, name: str, *, creates: bool) -> Put:
         put = Put(self.body) if self.body is not None else Put.file(self.path or self._spool)
-        return _with_default_type(put, self._content_type(name)) if creates else stamped_as_asked(put, url)
+        if not creates:
+            return stamped_as_asked(put, url)
+        content_type = self._content_type(name)
+        # The bare type vouches for a body: it is then stamped, in memory, and its keys are not checked.
+        if content_type == JSON and (_stamps(url) if self.body is None else not _is_json(self.body)):
+            content_type += "; charset=utf-8"
+        return _with_default_type(put, content_type)
 
     def _content_type(self, name: str) -> str:
         """By the name's ending, then by the file's, then by the content."""
@@ -62,9 +69,7 @@ class Input:
 
         named = (os.path.splitext(each)[1].lower() for each in (name, self._argument))
         found = next(filter(None, (_TYPES.get(ending) or mimetypes.types_map.get(ending) for ending in named)), None)
-        if found == JSON and not (self.body is not None and _is_json(self.body)):
-            return f"{JSON}; charset=utf-8"  # the bare type would vouch for the body, and have it stamped
-        if found is None and self.body is not None and _is_json(self.body):
+        if found is None and self.body is not None and _is_json(self.body, dict | list):
             return JSON
         decoded = text.decode(self.body) if self.body is not None else None
         if decoded and decoded.encoding == "utf-8" and (found or "text/").startswith("text/"):
@@ -74,7 +79,7 @@ class Input:
 
 def stamped_as_asked(put: Put, url: str) -> Put:
     """A store stamps only what it knows to be JSON."""
-    return _with_default_type(put, JSON) if split_options(url)[1].stamp and _is_json(put.body) else put
+    return _with_default_type(put, JSON) if _stamps(url) and _is_json(put.body) else put
 
 
 def patch_of(argument: str) -> Patch:
@@ -103,9 +108,13 @@ def _with_default_type(put: Put, content_type: str) -> Put:
     return put
 
 
-def _is_json(body: bytes) -> bool:
+def _stamps(url: str) -> bool:
+    return split_options(url)[1].stamp
+
+
+def _is_json(body: bytes, kinds: type | UnionType = object) -> bool:
     try:
-        return isinstance(codec.loads(body, unique_keys=True), dict | list)
+        return isinstance(codec.loads(body, unique_keys=True), kinds)
     except BadDocument:
         return False
 

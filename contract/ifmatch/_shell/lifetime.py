@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import re
 import signal
@@ -45,12 +46,16 @@ class Job:
         must_exist = None if create else _MADE_BY_OPENING.match(url)
         if must_exist and must_exist[1] and _is_missing(path := unquote(must_exist[1].partition("?")[0])):
             raise Ending(CONFLICT, f"There is no store at {path!r}. `put --create` makes one.")
+        gc.disable()  # loading an SDK makes many objects and no garbage
         try:
             self._store = _store.open(url, create=False) if must_exist else _store.open(url)
         except OpenFailed as error:
             if must_exist and "holds no ifmatch store" in str(error):
                 raise Ending(CONFLICT, f"{error} `put --create` makes one.") from None
             raise
+        finally:
+            gc.freeze()  # so that no later collection visits them, least of all the slow one at exit
+            gc.enable()
         self.clean_up.callback(self._store.close)
         if "logging" in sys.modules:
             _log_only_our_own()
