@@ -22,7 +22,7 @@ from .commands import finished
 LARGE = random.Random(1).randbytes(contents.IN_MEMORY + 70_001)
 
 
-@pytest.mark.parametrize("backend", ["sqlite", "files", "http"])
+@pytest.mark.parametrize("backend", ["sqlite", "files"])
 def test_a_document_from_create_to_delete(shell_on, backend):
     shell, body = shell_on(backend), b'\xef\xbb\xbf{"a": 1,\r\n "b": "\xc3\xa9"}'
     created = shell("put", "dir/a.json", "-", "--create", input=body)

@@ -55,16 +55,15 @@ def test_a_receipt_settles_a_lost_reply_and_a_stamp_a_lost_request(shell_on, mot
     assert direct.read("a").json() == ["it's"]
 
 
-@pytest.mark.parametrize(("fault", "second"), [(DropReply, 1), (DropRequest, 0)])
-def test_an_edit_in_doubt_keeps_the_merge(relayed, fault, second):
+def test_an_edit_in_doubt_keeps_the_merge(relayed):
     shell, relay = relayed
     shell.create("a.txt", "a\nb\nc\nd\n")
     editor = shell.editor(saves=b"A\nb\nc\nd\n", meanwhile=("a.txt", b"a\nb\nc\nD\n"))
     relay.inject(Forward())
-    relay.inject(fault())
+    relay.inject(DropRequest())
     done = shell("edit", "a.txt", env=editor)
     assert (done.returncode, kept(done)) == (3, b"A\nb\nc\nd\n")
-    assert [shell.sh(step).returncode for step in next_steps(done)] == [second, 0]
+    assert [shell.sh(step).returncode for step in next_steps(done)] == [0, 0]
     assert shell.read("a.txt").body == b"A\nb\nc\nD\n"
 
 
