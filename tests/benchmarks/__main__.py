@@ -16,6 +16,7 @@ NAMES = [
     "footprint",
     "shell",
     "calls",
+    "routes",
     "gate",
     "proxy",
     "mcp_calls",

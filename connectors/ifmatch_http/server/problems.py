@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
-from http import HTTPStatus
+from http.client import responses
 
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
@@ -25,10 +25,18 @@ _STATUSES: dict[Reason, int] = {
     "unreachable": 503,
 }
 
+# The one cause that speaks only of the client's request and the document. Any other may name a table, a path or a host.
+_BAD_PATCH = ("the patch cannot be applied", "the patch nests")
+
 
 def reply(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
-    problem = {"detail": detail, "title": HTTPStatus(status).phrase, "status": status}
+    problem = {"detail": detail, "title": responses.get(status, "Error"), "status": status}
     return JSONResponse(problem, status, headers, "application/problem+json")
+
+
+def reply_to(error: HTTPException | ReadFailed) -> Response:
+    problem = read_failed(error) if isinstance(error, ReadFailed) else error
+    return reply(problem.status_code, problem.detail, problem.headers)
 
 
 def key_reused() -> HTTPException:
@@ -38,7 +46,7 @@ def key_reused() -> HTTPException:
 def not_written(error: NotWritten) -> HTTPException:
     if error.reason == "operation_id_reused":
         return key_reused()
-    if error.reason in ("invalid", "too_large", "unsupported"):
+    if error.detail.startswith(_BAD_PATCH):
         return HTTPException(_STATUSES[error.reason], str(error))
     return _withheld(error, _STATUSES[error.reason], "Nothing was written")
 

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from ifmatch import AsyncStore, Attributes, ReadFailed, Store
+from ifmatch import Attributes, ReadFailed, Store
 from ifmatch.driver import Record
 from ifmatch.toolkit import direct, formats
 
@@ -28,27 +28,27 @@ class Head(NamedTuple):
     attributes: Attributes
 
 
-async def head(store: AsyncStore, resource: str) -> Head | None:
-    record = await run_in_threadpool(direct.read, store.store.driver, resource, whole=False)
+def head(store: Store, resource: str) -> Head | None:
+    record = direct.read(store.driver, resource, whole=False)
     if record and formats.stamp_in(record.trail):
         # Only the body shows whether the stamp is still there, and the version says so.
-        snapshot = await store.read(resource)
+        snapshot = store.read(resource)
         return Head(snapshot.version, snapshot.attributes) if snapshot else None
-    return Head(version_in(record, store.store, resource), record.attributes) if record else None
+    return Head(version_in(record, store, resource), record.attributes) if record else None
 
 
 def version_in(record: Record | None, store: Store, resource: str) -> str | None:
     return formats.version_of(store.locate(resource), record.token, record.instance) if record else None
 
 
-async def serve(request: Request, store: AsyncStore, resource: str) -> Response:
+def serve(request: Request, store: Store, resource: str) -> Response:
     conditions = Conditions.of(request.headers)
     if request.method == "HEAD":
-        if found := await head(store, resource):
+        if found := head(store, resource):
             response = _found(conditions, found.version, found.attributes, b"")
             del response.headers["content-length"]
             return response
-    elif snapshot := await store.read(resource):
+    elif snapshot := store.read(resource):
         return _found(conditions, snapshot.version, snapshot.attributes, snapshot.body)
     raise HTTPException(404, "The resource does not exist. A PUT with 'If-None-Match: *' creates it.")
 

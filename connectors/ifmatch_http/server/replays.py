@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
+from hashlib import sha256
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -34,38 +36,50 @@ def key_of(request: Request, store: Store) -> str | None:
     return _checked(re.sub(r"\\(.)", r"\1", found[1] or "") or found[2] or "" if found else "")
 
 
-def bound(key: str, request: Request, resource: str, change: Change) -> RelayedId:
-    """The key, tied to all that the request says. It hashes the body, so it runs on a worker thread."""
+def bound(key: str, request: Request, resource: str, intent: Iterable[str]) -> RelayedId:
+    """The key, tied to all that the request says."""
     listed = (",".join(request.headers.getlist(name)) for name in ("if-match", "if-none-match"))
-    fingerprint = digest(resource, *listed, *intent_of(change, body_of(change)))
-    return RelayedId(key, f"{_label(request) or ''}.{fingerprint}")
+    return RelayedId(key, f"{_label(request) or ''}.{digest(resource, *listed, *intent)}")
 
 
-async def find(store: Store, resource: str, key: RelayedId, *, seal: bool = False) -> LedgerEntry | None:
-    return await look_up(store, resource, Receipt(store.actor, key, key.request), seal=seal)
+def intent_of_change(change: Change) -> tuple[str, ...]:
+    return intent_of(change, body_of(change))
 
 
-async def record_sender(request: Request, store: Store, resource: str, key: str) -> None:
+def intent_of_request(request: Request, body: bytes | None, change: Change) -> tuple[str, ...]:
+    """For a change that a route made. It may hold the time or a new id, so a retry is known by what the client sent.
+
+    `body` is None if a form parser has used it up. The change is then all that is left of it.
+    """
+    sent = intent_of_change(change) if body is None else (sha256(body).hexdigest(),)
+    return "route", request.method, request.scope["path"], request.scope["query_string"].decode("latin-1"), *sent
+
+
+def find(store: Store, resource: str, key: RelayedId, *, seal: bool = False) -> LedgerEntry | None:
+    return look_up(store, resource, Receipt(store.actor, key, key.request), seal=seal)
+
+
+def record_sender(request: Request, store: Store, resource: str, key: str) -> None:
     """Nobody can ask about a request with no label, so it needs no record."""
     label = _label(request)
-    if label is not None and not await Senders(store, resource, key, label).join():
+    if label is not None and not Senders(store, resource, key, label).join():
         raise HTTPException(422, "Another actor has sealed this operation, so it never commits. Nothing was written.")
 
 
-async def answer(request: Request, store: Store, resource: str) -> Response:
+def answer(request: Request, store: Store, resource: str) -> Response:
     """What the ledger holds under a key. A POST first closes a key that it does not hold."""
     _require_ledger(store)
     key = _checked(request.query_params[protocol.OPERATION])
     if (label := _label(request)) is None:
         raise HTTPException(400, f"Send the {protocol.REQUEST} header that the write had.")
     asked = RelayedId(key, f"{label}.")
-    entry = await find(store, resource, asked)
+    entry = find(store, resource, asked)
     committed = entry is not None and entry.committed and entry.request.startswith(asked.request)
     # Any other entry shuts out this actor's request. To say "never committed" takes the same of every other actor.
     shuts_out = not committed and (entry is not None or request.method == "POST")
-    final = shuts_out and await Senders(store, resource, key, label).bar_others()
+    final = shuts_out and Senders(store, resource, key, label).bar_others()
     if final and entry is None:
-        entry = await find(store, resource, asked, seal=True)
+        entry = find(store, resource, asked, seal=True)
     # Another app's ledger behind this one does not show its requests, and the store's own callers give no label.
     held, dot, _ = entry.request.partition(".") if entry else ("", "", "")
     if entry and not _LABEL.fullmatch(held or "none"):

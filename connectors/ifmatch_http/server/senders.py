@@ -10,7 +10,6 @@ Ifmatch-Request, has two more entries in the ledger, each kept by whoever comes 
 
 from __future__ import annotations
 
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from ifmatch import Store
@@ -19,7 +18,7 @@ from ifmatch.toolkit.formats import digest
 
 from . import problems
 
-# `authenticate` cannot give this name, so no client can write or seal these entries as keys of its own.
+# No caller can have this name, so no client can write or seal these entries as keys of its own.
 _NOBODY = ""
 
 
@@ -30,24 +29,24 @@ class Senders:
         self._operation = digest(resource, key, label)
         self._me = digest(store.actor)
 
-    async def join(self) -> bool:
+    def join(self) -> bool:
         """Record that this actor sends the operation. False if another actor has barred that."""
-        return await self._holds("first", self._me) is not False or await self._holds("others", "sent") is not False
+        return self._holds("first", self._me) is not False or self._holds("others", "sent") is not False
 
-    async def bar_others(self) -> bool:
+    def bar_others(self) -> bool:
         """Whether no other actor has sent the operation, and none ever can."""
-        return bool(await self._holds("first", self._me) and await self._holds("others", "barred"))
+        return bool(self._holds("first", self._me) and self._holds("others", "barred"))
 
-    async def _holds(self, entry: str, value: str) -> bool | None:
+    def _holds(self, entry: str, value: str) -> bool | None:
         """Whether the entry has this value, which it gets if it had none. None if the ledger cannot seal."""
         receipt = Receipt(_NOBODY, f"ifmatch-http.{entry}.{self._operation}", value)
-        found = await look_up(self._store, self._resource, receipt, seal=True)
+        found = look_up(self._store, self._resource, receipt, seal=True)
         return None if found is None else found.request == value
 
 
-async def look_up(store: Store, resource: str, receipt: Receipt, *, seal: bool) -> LedgerEntry | None:
+def look_up(store: Store, resource: str, receipt: Receipt, *, seal: bool) -> LedgerEntry | None:
     try:
-        return await run_in_threadpool(store.driver.lookup, resource, receipt, seal=seal)
+        return store.driver.lookup(resource, receipt, seal=seal)
     except Exception as error:
         problems.log.warning("The ledger cannot be read: %s", type(error).__name__)
         raise HTTPException(503, "The ledger cannot be read, so what became of this key is not known.") from None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from starlette.concurrency import run_in_threadpool
+from typing import Any
+
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -13,28 +14,34 @@ from ifmatch.toolkit import formats
 
 from ..protocol import JSON_PATCH, MERGE_PATCH, media_type
 
+MAX_BODY = 64 * 2**20
 ACCEPT_PATCH = {"Accept-Patch": f"{MERGE_PATCH}, {JSON_PATCH}"}
 
 
-async def change_of(request: Request, max_body: int) -> Change:
-    if request.method == "DELETE":
-        return Delete()
+def check_headers(request: Request) -> None:
+    """For a request whose body is itself the change."""
     headers = request.headers
     if "content-range" in headers:
         raise HTTPException(400, "A part cannot be written with Content-Range. Send the whole body, or a PATCH.")
     if request.method == "PATCH" and media_type(headers.get("content-type")) not in (MERGE_PATCH, JSON_PATCH):
         raise HTTPException(415, f"A PATCH is {MERGE_PATCH} or {JSON_PATCH}.", ACCEPT_PATCH)
-    if (stated := headers.get("content-length", "")).isdecimal() and float(stated) > max_body:
+
+
+async def receive(request: Request, max_body: int) -> list[bytes]:
+    if (stated := request.headers.get("content-length", "")).isdecimal() and float(stated) > max_body:
         raise _too_large(max_body)
     chunks, size = [], 0
     async for chunk in request.stream():
         chunks.append(chunk)
         if (size := size + len(chunk)) > max_body:
             raise _too_large(max_body)
-    return await run_in_threadpool(_parsed, request.method, headers, chunks, max_body)
+    return [chunk for chunk in chunks if chunk]  # one alone is joined with no copy
 
 
-def _parsed(method: str, headers: Headers, chunks: list[bytes], max_body: int) -> Change:
+def change_of(method: str, headers: Headers, chunks: list[bytes], max_body: int) -> tuple[Change, Any]:
+    """The change, and the value of a PUT's body if it was parsed here, or else None."""
+    if method == "DELETE":
+        return Delete(), None
     try:
         body = formats.decode_body(b"".join(chunks), ",".join(headers.getlist("content-encoding")), max_body)
     except ReadFailed as error:
@@ -46,11 +53,10 @@ def _parsed(method: str, headers: Headers, chunks: list[bytes], max_body: int) -
     content_type = headers.get("content-type") or None
     try:
         if method == "PUT":
-            if (kind := media_type(content_type)) == "application/json" or kind.endswith("+json"):
-                codec.loads(body)
-            return Put(body, content_type=content_type)
+            is_json = (kind := media_type(content_type)) == "application/json" or kind.endswith("+json")
+            return Put(body, content_type=content_type), codec.loads(body) if is_json else None
         patch = codec.loads(body, unique_keys=True)
-        return MergePatch(patch) if media_type(content_type) == MERGE_PATCH else JSONPatch(patch)
+        return MergePatch(patch) if media_type(content_type) == MERGE_PATCH else JSONPatch(patch), None
     except TypeError:
         raise HTTPException(422, "A merge patch must be an object here, and a JSON Patch an array of them.") from None
     except ValueError as error:

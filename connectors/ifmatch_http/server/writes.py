@@ -1,8 +1,9 @@
-"""PUT, PATCH and DELETE. Each is one `mutate` on a version that the client named."""
+"""A request that changes a resource. It is one `mutate`, on a version that the client named."""
 
 from __future__ import annotations
 
-from starlette.concurrency import run_in_threadpool
+from contextlib import suppress
+
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -10,12 +11,14 @@ from starlette.responses import Response
 from ifmatch import (
     ABSENT,
     Applied,
-    AsyncStore,
     Change,
+    Expected,
     MissingPrecondition,
     NotWritten,
     Outcome,
     Put,
+    ReadFailed,
+    Store,
     TargetMissingOrReplaced,
     UnknownOutcome,
 )
@@ -25,102 +28,160 @@ from ifmatch.toolkit.formats import RelayedId
 from .. import protocol
 from . import problems, reads, replays, uploads
 from .conditions import Conditions, etag
+from .validation import Validate, validated
 
 _HOW = (
     "Nothing was written, as this request could erase a change that its sender has not seen. GET the resource and send "
     "its ETag in If-Match, or create it by a PUT with 'If-None-Match: *'. 'If-Match: *' names no version."
 )
 
+_running: dict[tuple[int, str, str], Write] = {}
+"""The writes of this process that have a key, by driver, actor and key."""
 
-class Writes:
-    def __init__(self, max_body: int) -> None:
+
+class Write:
+    """Three steps: the headers are checked at once, `receive` runs on the event loop, and `serve` on a thread."""
+
+    def __init__(
+        self,
+        request: Request,
+        store: Store,
+        resource: str,
+        change: Change | None,
+        validate: Validate | None,
+        max_body: int,
+    ) -> None:
+        """With no `change`, the request's own method and body are the change."""
+        self._request = request
+        self._store = store
+        self._resource = resource
+        self._given = change
+        self._validate = validate
         self._max_body = max_body
-        self._running: set[tuple[str, str]] = set()
-
-    async def serve(self, request: Request, store: AsyncStore, resource: str) -> Response:
-        conditions = Conditions.of(request.headers)
-        key = replays.key_of(request, store.store)
-        if conditions.match is None and not (conditions.creates and request.method == "PUT"):
+        self._conditions = conditions = Conditions.of(request.headers)
+        self._key = replays.key_of(request, store)
+        self._chunks: list[bytes] | None = None
+        self._value: object = None
+        puts = request.method == "PUT" if change is None else isinstance(change, Put)
+        if conditions.match is None and not (conditions.creates and puts):
             raise HTTPException(428, _HOW)
-        change = await uploads.change_of(request, self._max_body)
-        if key is None:
-            return await _write(store, resource, conditions, change, None)
-        relayed = await run_in_threadpool(replays.bound, key, request, resource, change)
-        if (turn := (store.store.actor, key)) in self._running:
-            raise HTTPException(409, f"A request with this {protocol.KEY} is still running.", {"Retry-After": "1"})
-        self._running.add(turn)
+        self.needs_body = request.method != "DELETE" if change is None else self._key is not None
+        if change is None and self.needs_body:
+            uploads.check_headers(request)
+
+    async def receive(self) -> None:
         try:
-            await replays.record_sender(request, store.store, resource, key)
-            return await _write_or_replay(store, resource, conditions, change, relayed)
+            self._chunks = await uploads.receive(self._request, self._max_body)
+        except RuntimeError:  # Starlette's word for a body that a form parser has used up
+            if self._given is None:
+                raise
+
+    def serve(self) -> Response:
+        request, store, chunks = self._request, self._store, self._chunks
+        if (change := self._given) is None:
+            change, value = uploads.change_of(request.method, request.headers, chunks or [], self._max_body)
+            self._value = value if self._validate else None
+            del value  # it is several times the size of the body
+        if self._key is None:
+            return self._write(change, None)
+        if self._given is None:
+            intent = replays.intent_of_change(change)
+        else:
+            intent = replays.intent_of_request(request, None if chunks is None else b"".join(chunks), change)
+        key = replays.bound(self._key, request, self._resource, intent)
+        turn = id(store.driver), store.actor, self._key
+        if _running.setdefault(turn, self) is not self:
+            raise HTTPException(409, f"A request with this {protocol.KEY} is still running.", {"Retry-After": "1"})
+        try:
+            return self._write_or_replay(change, key)
         finally:
-            self._running.remove(turn)
+            del _running[turn]
+
+    def _write_or_replay(self, change: Change, key: RelayedId) -> Response:
+        store, resource = self._store, self._resource
+        replays.record_sender(self._request, store, resource, key)
+        try:
+            return self._write(change, key)
+        except HTTPException as refusal:
+            if refusal.status_code >= 500:
+                raise
+            # The refusal speaks for this call. The client asks about its key, which an earlier call may have committed.
+            self._end_doubt(key)
+            entry = replays.find(store, resource, key)
+            if entry is None or not entry.committed:
+                raise
+            if entry.request != key.request:
+                raise problems.key_reused() from None
+            return self._success(reads.version_in(entry.state, store, resource), replayed=True)
+
+    def _end_doubt(self, key: RelayedId) -> None:
+        """An earlier attempt that ended as unknown may still be on its way, so it is shut out before any refusal."""
+        for operation in self._store.unresolved():
+            if (operation.id, operation.request) == (key, key.request):
+                with suppress(NotWritten):
+                    if isinstance(outcome := self._store.resolve(operation), UnknownOutcome):
+                        raise _unknown(outcome, key)
+
+    def _write(self, change: Change, key: RelayedId | None) -> Response:
+        conditions = self._conditions
+        try:
+            outcome = self._mutate(change, key)
+        except NotWritten as error:
+            raise problems.not_written(error) from None
+        except ReadFailed as error:
+            raise problems.read_failed(error) from None
+        match outcome:
+            case Applied():
+                replayed = key is not None and outcome.from_receipt
+                return self._success(outcome.new_version, replayed=replayed, terminating=outcome.terminating)
+            case UnknownOutcome():
+                raise _unknown(outcome, key)
+            case TargetMissingOrReplaced(current=None):
+                raise _gone(change)
+            case MissingPrecondition():
+                raise HTTPException(502, "The store behind this server asks for a condition that it cannot be given.")
+        # No ETag: a client that had the new tag without the new body could only overwrite with it.
+        what = "already exists" if conditions.creates else "is not at a version that If-Match names"
+        raise HTTPException(412, f"The resource {what}. Nothing was written. GET it, and decide again.")
+
+    def _mutate(self, change: Change, key: RelayedId | None) -> Outcome | None:
+        """None if the resource is at none of the listed versions."""
+        store, resource, conditions = self._store, self._resource, self._conditions
+        if conditions.match and conditions.match.wildcard:
+            raise _gone(change) if reads.head(store, resource) is None else HTTPException(428, _HOW)
+        location = store.locate(resource)
+        versions = [each for each in conditions.versions if formats.condition_of(location, each)]
+        expected: Expected
+        before = None
+        if conditions.creates:
+            expected = ABSENT
+        elif not versions:
+            return None
+        elif self._validate is not None:
+            # Only the version that the hook saw is ever sent, as another that is listed could come back unjudged.
+            if (before := store.read(resource)) is None:
+                raise _gone(change)
+            if before.version not in versions:
+                return None
+            expected = before
+        else:
+            # A read only chooses among several tags. The store's own comparison still decides.
+            found = reads.head(store, resource) if len(versions) > 1 else None
+            expected = found.version if found and found.version in versions else versions[0]
+        if self._validate is not None:
+            change = validated(self._validate, self._request, store, resource, before, change, self._value)
+        return store.mutate(resource, expected, change, operation_id=key)
+
+    def _success(self, version: str | None, *, replayed: bool, terminating: bool = False) -> Response:
+        flags = {protocol.REPLAYED: replayed, protocol.TERMINATING: terminating}
+        headers = etag(version) | {name: "true" for name, flag in flags.items() if flag}
+        return Response(status_code=201 if self._conditions.creates else 204, headers=headers)
 
 
-async def _write_or_replay(
-    store: AsyncStore, resource: str, conditions: Conditions, change: Change, key: RelayedId
-) -> Response:
-    try:
-        return await _write(store, resource, conditions, change, key)
-    except HTTPException as refusal:
-        if refusal.status_code >= 500:
-            raise
-        # The store speaks for this call. The client asks about its key, which another process may have committed.
-        entry = await replays.find(store.store, resource, key)
-        if entry is None or not entry.committed:
-            raise
-        if entry.request != key.request:
-            raise problems.key_reused() from None
-        return _success(conditions, reads.version_in(entry.state, store.store, resource), replayed=True)
-
-
-async def _write(
-    store: AsyncStore, resource: str, conditions: Conditions, change: Change, key: RelayedId | None
-) -> Response:
-    if conditions.match and conditions.match.wildcard:
-        if await reads.head(store, resource) is not None:
-            raise HTTPException(428, _HOW)
-        raise _gone(change)
-    try:
-        outcome = await _mutate(store, resource, conditions, change, key)
-    except NotWritten as error:
-        raise problems.not_written(error) from None
-    match outcome:
-        case Applied():
-            replayed = key is not None and outcome.from_receipt
-            return _success(conditions, outcome.new_version, replayed=replayed, terminating=outcome.terminating)
-        case UnknownOutcome():
-            problems.log.warning("%s", outcome.detail)
-            advice = "Send the same request again, with the same key." if key else "Do not plan it again blindly."
-            raise HTTPException(504, f"The write may have committed, or may yet. {advice}")
-        case TargetMissingOrReplaced(current=None):
-            raise _gone(change)
-        case MissingPrecondition():
-            raise HTTPException(502, "The store behind this server asks for a condition that it cannot be given.")
-    # No ETag: a client that had the new tag without the new body could only overwrite with it.
-    what = "already exists" if conditions.creates else "is not at a version that If-Match names"
-    raise HTTPException(412, f"The resource {what}. Nothing was written. GET it, and decide again.")
-
-
-async def _mutate(
-    store: AsyncStore, resource: str, conditions: Conditions, change: Change, key: RelayedId | None
-) -> Outcome | None:
-    """None if no listed tag is a version of this resource."""
-    if conditions.creates:
-        return await store.mutate(resource, ABSENT, change, operation_id=key)
-    location = store.store.locate(resource)
-    versions = [each for each in conditions.versions if formats.condition_of(location, each)]
-    if not versions:
-        return None
-    # A read only chooses among several tags. The store's own comparison still decides.
-    found = await reads.head(store, resource) if len(versions) > 1 else None
-    version = found.version if found and found.version in versions else versions[0]
-    return await store.mutate(resource, version, change, operation_id=key)
-
-
-def _success(conditions: Conditions, version: str | None, *, replayed: bool, terminating: bool = False) -> Response:
-    flags = {protocol.REPLAYED: replayed, protocol.TERMINATING: terminating}
-    headers = etag(version) | {name: "true" for name, flag in flags.items() if flag}
-    return Response(status_code=201 if conditions.creates else 204, headers=headers)
+def _unknown(outcome: UnknownOutcome, key: str | None) -> HTTPException:
+    problems.log.warning("%s", outcome.detail)
+    advice = "Send the same request again, with the same key." if key else "Do not plan it again blindly."
+    return HTTPException(504, f"The write may have committed, or may yet. {advice}")
 
 
 def _gone(change: Change) -> HTTPException:
