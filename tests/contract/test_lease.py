@@ -1,6 +1,7 @@
 """Leases. Their clock stands still until a test moves it, so a busy machine changes nothing."""
 
 import asyncio
+import contextlib
 import json
 import os
 import signal
@@ -454,6 +455,33 @@ def test_ctrl_c_during_an_acquisition_leaves_nothing_renewing(new_store, model, 
         signal.signal(signal.SIGINT, earlier)
     hang.ends.set()
     until(lambda: not lease_threads())
+    assert stored(model)["holder"] is None
+
+
+def test_an_interrupt_before_the_first_line_of_the_exit_leaves_nothing_renewing(new_store, model):
+    def interrupt(frame, event, _):
+        if frame.f_code.co_qualname == "Lease.__exit__":
+            raise KeyboardInterrupt
+
+    tracer = sys.gettrace()
+    try:
+        with pytest.raises(KeyboardInterrupt), new_store().lease("leader") as lease:
+            sys.settrace(interrupt)
+    finally:
+        sys.settrace(tracer)
+    until(lambda: not lease_threads())
+    assert not lease.held and stored(model)["holder"] is None
+
+
+def test_a_lease_that_is_entered_without_a_with_statement_is_kept(new_store, model, clock):
+    lease = new_store().lease("leader", ttl=TTL)
+    assert hasattr(lease, "__exit__")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(lease)
+        renew_at(clock, model, 25)
+        assert hasattr(lease, "__exit__")
+        renew_at(clock, model, 50)
+        assert lease.held
     assert stored(model)["holder"] is None
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import inspect
 import os
 import platform
+import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from types import MethodType
 from typing import Any, Self
 
 from ..limits import MAX_TIMEOUT
@@ -90,7 +92,7 @@ class BaseLease:
     def _start(self, tenure: Tenure) -> float | None:
         """Returns how long to wait for it. A single try is waited for until it ends."""
         earlier, self._begun = self._begun, tenure
-        if earlier is not None and not earlier.is_given_up:
+        if earlier is not None and earlier.is_wanted() and not earlier.is_given_up:
             self._begun = earlier
             raise RuntimeError(
                 f"This lease of {self.resource!r} is in use until it is released. `with` acquires it by itself, and "
@@ -106,22 +108,48 @@ class BaseLease:
         return self
 
 
+class _WatchedExit:
+    """An interrupt can come before the first line of `__exit__`. But a `with` statement takes that method before it
+    enters, and drops it however it ends, which the renewing thread can see."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._function = function
+
+    def __get__(self, lease: Lease | None, owner: object = None) -> Callable[..., None]:
+        if lease is None:
+            return self._function
+        method = MethodType(self._function, lease)
+        lease._exit = weakref.ref(method)
+        return method
+
+
 class Lease(BaseLease):
     """From `Store.lease`. `with` acquires and releases it, and a thread renews it in between."""
+
+    _exit: Callable[[], object] | None = None
 
     def acquire(self) -> Self:
         """Wait for the lease. Raises `LeaseUnavailable` at the timeout, and `NotWritten` if the store refuses."""
         tenure = self._new_tenure(self._on_lost)
+        if self._exit is not None and self._exit():
+            tenure.is_wanted = self._exit
         try:
             _is_done(tenure.acquired, self._start(tenure))
             return self._adopt(tenure)
-        except BaseException:
+        except BaseException as error:
             tenure.release()
+            signals.reraise(error)  # one that interrupts the start of a thread can come out as a RuntimeError
             raise
 
     def release(self) -> bool:
         """Give it up, if it is still ours. False if the store did not confirm that: it then expires by itself."""
-        return release_all([self._tenure] if self._tenure else [])
+        if (tenure := self._tenure) is None:
+            return True
+        try:
+            return release_all([tenure])
+        except BaseException:  # an interrupt ends the wait, and not the release
+            tenure.release()
+            raise
 
     def wait_lost(self, timeout: float | None = None) -> bool:
         """Wait until `held` is false. Returns False if the timeout came first."""
@@ -130,12 +158,9 @@ class Lease(BaseLease):
 
     __enter__ = acquire
 
+    @_WatchedExit
     def __exit__(self, *exc_info: object) -> None:
-        try:
-            self.release()
-        except BaseException:  # an interrupt may have come before its first line
-            self._last_tenure().release()
-            raise
+        self.release()
 
 
 def release_all(tenures: Iterable[Tenure]) -> bool:

@@ -25,7 +25,7 @@ from typing import Any
 from .._errors import PASSING, BadDocument, Error, NotWritten
 from .._model.outcomes import MissingPrecondition, UnknownOutcome
 from ..driver import LeaseRecord
-from ..toolkit import forks, retries
+from ..toolkit import forks, retries, signals
 from .errors import LeaseUnavailable, holder_in
 from .site import Sighting, Site, clock
 
@@ -63,6 +63,7 @@ class Tenure:
         self.acquired: Future[BaseException | None] = _pending()
         """Its result is the error, if there was one."""
         self.ended: Future[None] = _pending()
+        self.is_wanted: Callable[[], object] = lambda: True
         self.is_given_up = False
         self._counted_from = -math.inf
         self._endings: list[str | None] = []
@@ -121,7 +122,8 @@ class Tenure:
         in_callback = threading.current_thread() is self._keeper
         try:
             self._thread(lambda: released.set_result(self._free(wait=not in_callback))).start()
-        except RuntimeError:  # the interpreter is ending, and starts no more threads
+        except RuntimeError as error:  # the interpreter is ending, and starts no more threads
+            signals.reraise(error)
             return _done(self._free(wait=False))
         return released
 
@@ -203,7 +205,9 @@ class Tenure:
         tried = -math.inf
         while self.held:
             due = max(self._counted_from + self._ttl * _RENEW_AFTER, tried + self._ttl * _RETRY_AFTER)
-            if (now := clock()) >= due:
+            if not self.is_wanted():
+                self.release()
+            elif (now := clock()) >= due:
                 tried = now
                 self._thread(self._renew).start()
             else:
