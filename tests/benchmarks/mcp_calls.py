@@ -1,7 +1,8 @@
 """Times `read` and `edit` beside bare SDK tools that do the same read or write: python -m tests.benchmarks.mcp_calls
 
 All four tools are on one stdio server and one SQLite store. The bare `edit` reads, sets a field and writes. It checks
-no `was`, and remembers nothing.
+no `was`, and remembers nothing. It loads and dumps YAML with libyaml, and TOML with tomllib and tomli-w, so it keeps no
+comment or layout.
 """
 
 import itertools
@@ -9,7 +10,11 @@ import json
 import sys
 import tempfile
 import time
+import tomllib
+from functools import partial
 
+import tomli_w
+import yaml
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 from mcp.server.mcpserver import MCPServer
@@ -21,14 +26,28 @@ from tests.pages import ROOT
 from .timing import medians, row
 
 SIZES = {"200 B": (2, 300), "35 kB": (400, 300), "900 kB": (10_000, 40)}
+SIZES |= {
+    f"{size} of .{ending}": each
+    for size, each in {"35 kB": (400, 40), "900 kB": (10_000, 5)}.items()
+    for ending in ("yaml", "toml")
+}
 """The items in a document, and the rounds to time."""
 
+FORMATS = {
+    "yaml": (partial(yaml.load, Loader=yaml.CSafeLoader), partial(yaml.dump, Dumper=yaml.CSafeDumper)),
+    "toml": (tomllib.loads, tomli_w.dumps),
+}
 
-def document(items):
+
+def codec_of(name):
+    return FORMATS.get(name.rpartition(".")[2], (json.loads, json.dumps))
+
+
+def document(name, items):
     rows = [
         {"id": n, "title": f"Task number {n}", "count": 0, "hours": n / 4, "tags": ["a", "b"]} for n in range(items)
     ]
-    return ifmatch.Put.json({"items": rows})
+    return ifmatch.Put(codec_of(name)[1]({"items": rows}))
 
 
 def server_on(store):
@@ -41,10 +60,10 @@ def server_on(store):
 
     @server.tool()
     def bare_edit(resource: str, item: int, to: int) -> str:
-        snapshot = store.read(resource)
-        found = json.loads(snapshot.body)
+        snapshot, (load, dump) = store.read(resource), codec_of(resource)
+        found = load(snapshot.body.decode())
         found["items"][item]["count"] = to
-        body = json.dumps(found)
+        body = dump(found)
         return store.mutate(resource, snapshot, ifmatch.Put(body)).raise_unless_applied().status
 
     return server
@@ -76,7 +95,7 @@ def measure(sizes=SIZES):
         url = f"sqlite:///{folder}/store.db"
         with ifmatch.open(url) as store:
             for (name, (items, _)), prefix in itertools.product(sizes.items(), ("", "bare ")):
-                store.mutate(prefix + name, ifmatch.ABSENT, document(items)).raise_unless_applied()
+                store.mutate(prefix + name, ifmatch.ABSENT, document(name, items)).raise_unless_applied()
 
         async def timed(tool, arguments):
             began = time.perf_counter()

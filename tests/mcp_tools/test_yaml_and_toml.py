@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from ifmatch.documents import formats
 from ifmatch_mcp.access.view import MASK
 
 from .agents import change, gist, save, store_methods
@@ -144,3 +145,13 @@ async def test_text_beside_a_secret_can_be_edited_but_not_so_as_to_uncover_it(ag
     assert gist(await agent.edit({"old": "replicas: 1", "new": "replicas: 2"}, resource=resource)) == ("applied", "yes")
     assert body(store, resource) == BUNDLE.replace("replicas: 1", "replicas: 2")
     assert "hunter2" not in "".join(agent.heard)
+
+
+@pytest.mark.parametrize("settings", [{}, {"schema": {"type": "object"}}, {"redact": ["/db/pin"]}, {"redact": ["/x"]}])
+async def test_an_edit_by_path_parses_no_text_twice(agent_for, store, name, settings, monkeypatch):
+    agent, parser, parsed = agent_for(**settings), formats._parser, []
+    read_id = await agent.read_id(name)
+    monkeypatch.setattr(formats, "_parser", lambda format: lambda text: parsed.append(text) or parser(format)(text))
+    assert gist(await agent.edit(change("/db/port", 1, 5), read_id=read_id)) == ("applied", "yes")
+    # YAML is read back. In TOML a new value cannot change what is around it.
+    assert parsed == [TEXTS[name], body(store, name)][: 2 if name.endswith("yaml") else 1]

@@ -6,15 +6,15 @@ import datetime
 import json
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._errors import BadDocument
 from .._signals import reraise
 from ..limits import MAX_DEPTH
-from . import codec
+from . import codec, pointers
 from ._syntax import Member, Verbatim, after, blanks_start, next_line, refill, refusal, reshape
 from .draft import Added, Delta
 from .pointers import Path
@@ -26,9 +26,13 @@ _PART = re.compile(rf"{_BARE.pattern}|{_STRING}")
 _DOTTED = rf"(?:[ \t]*+\.[ \t]*+(?:{_PART.pattern}))"
 _KEY = re.compile(rf"((?:{_PART.pattern}){_DOTTED}*)([ \t]*+=?[ \t]*+)")
 _DEEP_KEY = re.compile(rf"(?m)(?:^\[*+|[{{,])[ \t\[]{{0,80}}+(?:{_PART.pattern}){_DOTTED}{{{MAX_DEPTH}}}")
+_WORD = r"[^\s,\]}#]++"
 _SCALAR = re.compile(
-    rf'''(?s)"""(?:[^"\\]|\\.|"(?!""))*+"{{3,5}}|\'\'\'.*?'{{3,5}}|{_STRING}|[^\s,\]}}#]++(?: \d\d:[^\s,\]}}#]++)?'''
+    rf'''(?s:"""(?:[^"\\]|\\.|"(?!""))*+"{{3,5}}|\'\'\'.*?'{{3,5}}|{_STRING}|{_WORD}(?: \d\d:{_WORD})?)'''
 )
+_IN_BRACKETS = rf"[^\[\]{{}}\"'#]++|#.*+|(?=[\"']){_SCALAR.pattern}"
+_FLAT = rf"[\[{{](?:{_IN_BRACKETS})*+[\]}}]"
+_SHALLOW = re.compile(rf"[\[{{](?:{_IN_BRACKETS}|{_FLAT})*+[\]}}]")
 _GAP = re.compile(r"(?:[\s,]|#.*)*+")
 _HEADER = re.compile(r"\[\[?[ \t]*")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([Tt ]\d\d:[\d:.Zz+-]+)?|\d\d:\d\d:[\d.]+")
@@ -39,11 +43,16 @@ _CONTROL = re.compile("[\x00-\x1f\x7f]")
 class _Value:
     start: int
     end: int
-    members: list[Member] = field(default_factory=list)
-    children: dict[str, _Value] = field(default_factory=dict)
-    """Of an inline table with dotted keys, one for each first part, with no position."""
     lines: tuple[int, int] = (0, 0)
     """Those of the whole `key = value`."""
+    inside: _Inside | None = None
+    """None for a scalar, and until `_inside` is asked for it."""
+
+
+class _Inside(NamedTuple):
+    members: list[Member]
+    children: dict[str, _Value]
+    """Of an inline table with dotted keys, one for each first part, with no position."""
 
 
 @dataclass(slots=True)
@@ -86,6 +95,14 @@ class Source:
             raise BadDocument("invalid", "a TOML document is always an object")
         yield _Editor(text).table(self._root, (), change)
 
+    def is_surely_exact(self, change: Delta, cuts: Sequence[Cut]) -> bool:
+        """Whether each cut only puts a new value in place of the old one, which in TOML leaves the rest as it was."""
+        swaps = list(_swaps(self.values[0], change))
+        return len(swaps) == len(cuts) and all(
+            swap is not None and _spells(self._text[start:end], swap[0]) and _spells(new, swap[1])
+            for swap, (start, end, new) in zip(swaps, cuts, strict=True)
+        )
+
     @cached_property
     def _root(self) -> _Table:
         return _scan(self._text)
@@ -99,12 +116,30 @@ class Source:
             elif isinstance(value, datetime.date | datetime.time):
                 node: Any = self._root
                 for part in (*path, str(key)):
-                    node = node and node.children.get(part)
+                    node = node and (node if isinstance(node, _Table) else _inside(self._text, node)).children.get(part)
                 container[key] = Verbatim(self._text[node.start : node.end] if node else value.isoformat())
 
 
 def _float(text: str) -> Any:
     return Verbatim(text) if text[-1] in "fn" else codec.loads(text.replace("_", "").removeprefix("+"))
+
+
+def _swaps(before: Any, change: Any) -> Iterator[tuple[Any, Any] | None]:
+    """Each value that is replaced, with its replacement. None for a container whose members come or go."""
+    if not isinstance(change, Delta):
+        yield before, change
+    elif change.added or change.removed:
+        yield None
+    else:
+        for key, inner in change.changed.items():
+            yield from _swaps(pointers.get(before, [key]), inner)
+
+
+def _spells(text: str, value: Any) -> bool:
+    try:
+        return codec.same(Source(f"k = [{text}]").values, [{"k": [value]}])
+    except BadDocument:
+        return False
 
 
 def _scan(text: str) -> _Table:
@@ -161,24 +196,35 @@ def _key(text: str, at: int) -> tuple[Path, int]:
     """A key's parts, and where its value begins."""
     found = _KEY.match(text, at)
     assert found is not None
+    if _BARE.fullmatch(found[1]):
+        return (found[1],), found.end()
     parts = _PART.findall(found[1])
     return tuple(tomllib.loads(f"k={part}")["k"] if part[0] in "\"'" else part for part in parts), found.end()
 
 
 def _value(text: str, start: int) -> _Value:
-    if text[start] not in "[{":
-        return _Value(start, after(_SCALAR, text, start))
-    found, at = _Value(start, start), after(_GAP, text, start + 1)
+    """Most arrays and inline tables are not edited, so one is walked only if that is needed to find its end."""
+    if found := (_SHALLOW if text[start] in "[{" else _SCALAR).match(text, start):
+        return _Value(start, found.end())
+    members = _inside(text, value := _Value(start, start)).members
+    value.end = after(_GAP, text, members[-1].end) + 1
+    return value
+
+
+def _inside(text: str, value: _Value) -> _Inside:
+    if value.inside is not None:
+        return value.inside
+    found = value.inside = _Inside([], {})
+    at = after(_GAP, text, value.start + 1)
     while text[at] not in "]}":
-        path, value_start = _key(text, at) if text[start] == "{" else ((str(len(found.members)),), at)
-        child = _value(text, value_start)
+        path, start = _key(text, at) if text[value.start] == "{" else ((str(len(found.members)),), at)
+        child = _value(text, start)
         found.members.append(Member(path[0], at, child.end))
         holder = found
         for part in path[:-1]:
-            holder = holder.children.setdefault(part, _Value(-1, -1))
+            holder = _inside(text, holder.children.setdefault(part, _Value(-1, -1, inside=_Inside([], {}))))
         holder.children[path[-1]] = child
         at = after(_GAP, text, child.end)
-    found.end = at + 1
     return found
 
 
@@ -257,18 +303,19 @@ class _Editor:
         if not isinstance(change, Delta):
             yield Cut(node.start, node.end, _written(change, text[node.start : node.end]))
             return
+        members, children = _inside(text, node)
         for key, inner in change.changed.items():
-            yield from self._value(node.children[key], inner)
+            yield from self._value(children[key], inner)
         if len(change.added) == len(change.after):
-            yield from refill(text, node.start, node.end, node.members, _written(change.after))
+            yield from refill(text, node.start, node.end, members, _written(change.after))
         elif reshapes:
-            last = node.members[-1]
+            last = members[-1]
             like = text[last.start : last.end] if text[node.start] == "[" else ""
 
             def write(added: Added, indent: str | None) -> str:
                 return ("" if added.key is None else f"{_dotted([added.key])} = ") + _written(added.value, like[:1])
 
-            yield from reshape(text, node.members, change, write)
+            yield from reshape(text, members, change, write)
 
 
 def _stays(table: _Table, change: Any) -> bool:

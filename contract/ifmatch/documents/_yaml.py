@@ -68,9 +68,9 @@ class _Node:
     keys: Sequence[_Node] = ()
     children: Sequence[_Node] = ()
     """An alias has one: the node that it stands for."""
-    is_aliased: bool = False
     size: int = 1
     height: int = 0
+    is_aliased: bool = False
 
     def members(self) -> Iterator[tuple[str, _Node | None, _Node]]:
         for index, child in enumerate(self.children):
@@ -83,7 +83,9 @@ class Source:
     def __init__(self, text: str) -> None:
         self._text = text
         self._anchors: dict[str | None, _Node] = {}
-        self._aliased = 0
+        self.aliased = 0
+        """How many values its aliases stand for."""
+        self._plain: dict[str, Any] = {}
         try:
             self._events: Iterator[Any] = iter(yaml.parse(text, _LOADER))
             roots = [self._node(event, 0) for event in self._events if isinstance(event, yaml.NodeEvent)]
@@ -100,6 +102,10 @@ class Source:
         """Ways to make a change, the best first. A literal block takes in any indented comment that follows it."""
         root = self._roots[0] if self._roots else None
         return (_Editor(text, root, literal=literal).cuts(change) for literal in (True, False))
+
+    def is_surely_exact(self, change: Any, cuts: Sequence[Cut]) -> bool:
+        """In YAML any cut can change the meaning of the text around it."""
+        return False
 
     def masks(self, paths: Sequence[Iterable[pointers.Path]], mask: str) -> Iterator[Cut]:
         """Cover each document's paths, and every anchor whose value they repeat."""
@@ -122,13 +128,18 @@ class Source:
 
     def _node(self, event: Any, depth: int) -> _Node:
         start, end = event.start_mark.index, event.end_mark.index
-        if isinstance(event, yaml.AliasEvent):
-            return self._alias(event.anchor, start, end, depth)
         if isinstance(event, yaml.ScalarEvent):
             node = _Node(None, start, end, event.style or "", event.anchor, event.tag)
             if node.style in ("|", ">"):
                 node.end = self._block_scalar_end(start, end, event.value)
-            node.value = self._scalar(node, event.value)
+            if node.style or node.tag:
+                node.value = self._scalar(node, event.value)
+            elif event.value in self._plain:
+                node.value = self._plain[event.value]
+            else:
+                node.value = self._plain[event.value] = self._scalar(node, event.value)
+        elif isinstance(event, yaml.AliasEvent):
+            return self._alias(event.anchor, start, end, depth)
         elif depth >= MAX_DEPTH:
             raise codec.too_deep()
         else:
@@ -142,8 +153,8 @@ class Source:
             line = self._text.count("\n", 0, start) + 1
             raise BadDocument("invalid", f"the body is not YAML: an alias has no anchor before it (line {line})")
         target.is_aliased = True
-        self._aliased += target.size
-        if self._aliased > _ALIASED_NODES:
+        self.aliased += target.size
+        if self.aliased > _ALIASED_NODES:
             raise BadDocument("too_large", f"its aliases stand for more than {_ALIASED_NODES} values")
         if depth + target.height > MAX_DEPTH:
             raise codec.too_deep()
@@ -151,30 +162,31 @@ class Source:
 
     def _collection(self, event: Any, depth: int) -> _Node:
         is_mapping, keys, children = isinstance(event, yaml.MappingStartEvent), list[_Node](), list[_Node]()
+        size = height = 0
         for inner in self._events:
             if isinstance(inner, yaml.CollectionEndEvent):
                 break
             if is_mapping:
-                key = self._node(inner, depth + 1)
-                name = inner.value if isinstance(inner, yaml.ScalarEvent) else key.value
-                keys.append(
-                    _Node(
-                        name if isinstance(name, str) else self._text[key.start : key.end],
-                        key.start,
-                        key.end,
-                        key.style,
-                    )
-                )
+                keys.append(self._key(inner, depth + 1))
                 inner = next(self._events)
-            children.append(self._node(inner, depth + 1))
+            children.append(child := self._node(inner, depth + 1))
+            size += child.size
+            height = max(height, child.height)
         value: Any = _mapping(keys, children) if is_mapping else [child.value for child in children]
         if event.tag and not event.tag.startswith(_TAG):
             value = _TaggedMapping(value) if is_mapping else _TaggedSequence(value)
         style, end = ("flow", inner.end_mark.index) if event.flow_style else ("block", children[-1].end)
-        node = _Node(value, event.start_mark.index, end, style, event.anchor, event.tag, keys, children)
-        node.size += sum(child.size for child in children)
-        node.height = 1 + max((child.height for child in children), default=0)
-        return node
+        start = event.start_mark.index
+        return _Node(value, start, end, style, event.anchor, event.tag, keys, children, size + 1, height + 1)
+
+    def _key(self, event: Any, depth: int) -> _Node:
+        is_scalar = isinstance(event, yaml.ScalarEvent)
+        if is_scalar and not (event.style or event.anchor):
+            return _Node(event.value, event.start_mark.index, event.end_mark.index, "")
+        node = self._node(event, depth)
+        name = event.value if is_scalar else node.value
+        name = name if isinstance(name, str) else self._text[node.start : node.end]
+        return _Node(name, node.start, node.end, node.style)
 
     def _scalar(self, node: _Node, text: str) -> Any:
         tag = node.tag or (_TAG + "str" if node.style else _plain_tag(text))
@@ -214,15 +226,18 @@ def _mapping(keys: list[_Node], children: list[_Node]) -> dict[str, Any]:
     own: dict[str, Any] = {}
     inherited: dict[str, Any] = {}
     for key, child in zip(keys, children, strict=True):
-        sources = child.value if isinstance(child.value, list) else [child.value]
-        if _is_merge(key) and all(isinstance(each, dict) for each in sources):
-            for source in sources:
+        if _is_merge(key) and all(isinstance(each, dict) for each in _listed(child.value)):
+            for source in _listed(child.value):
                 inherited = source | inherited
         elif key.value in own:
             raise codec.RepeatedKey.named(key.value)
         else:
             own[key.value] = child.value
     return {key: value for key, value in inherited.items() if key not in own} | own if inherited else own
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _nodes_at(node: _Node, paths: set[pointers.Path]) -> Iterator[_Node]:
@@ -283,10 +298,8 @@ class _Editor:
                 yield from self._replace_in_block(member, head, child, value, is_item=not node.keys)
             else:
                 gap = "" if child.start < child.end else " " if self._text[head - 1] == ":" else ": "
-                start = child.start if child.start < child.end else head
-                yield Cut(
-                    start, max(start, child.end) if not gap else start, gap + self._inline(value, child, in_flow=True)
-                )
+                start, end = (head, head) if gap else (child.start, child.end)
+                yield Cut(start, end, gap + self._inline(value, child, in_flow=True))
         if delta.removed or delta.added:
             places = [member for member, _, _ in members]
             yield from (self._reshape_block if node.style == "block" else self._reshape_flow)(node, places, delta)

@@ -68,6 +68,11 @@ class Document:
             raise refusal("the file holds several documents")
         return self.values[0]
 
+    @property
+    def has_aliases(self) -> bool:
+        """Whether a YAML alias gives one value several paths."""
+        return self.format == "yaml" and self._source.aliased > 0
+
     def edited(self, draft: Draft) -> bytes:
         """The body with the changes of a draft of `value`, and every other byte as it was. Raises `BadDocument`."""
         if (change := draft.difference(keeps_order=self.format == "json")) is UNCHANGED:
@@ -77,13 +82,13 @@ class Document:
             return saved.edited(_in_order(_json.Editor(saved.text).cuts(change))).encode()
         size = len(saved.text)
         whole_lines = saved if saved.text.endswith("\n") else saved.edited([Cut(size, size, "\n")])
-        for cuts in self._source.attempts(whole_lines.text, change):
+        for cuts in map(list, self._source.attempts(whole_lines.text, change)):
             result = whole_lines.edited(_in_order(cuts))
             if size and whole_lines is not saved and result.text.endswith("\n"):
                 result = result.edited([Cut(len(result.text) - 1, len(result.text), "")])
-            # In these formats a cut can change the meaning of its surroundings, so the result is read back.
             with suppress(BadDocument, UnicodeEncodeError):
-                if codec.same(_parser(self.format)(result.text).values, [draft.value]):
+                is_exact = self._source.is_surely_exact(change, cuts)
+                if is_exact or codec.same(_parser(self.format)(result.text).values, [draft.value]):
                     return result.encode()
         raise refusal("the result would not read back as the change that was asked for")
 

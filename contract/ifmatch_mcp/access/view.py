@@ -41,7 +41,7 @@ class View:
 
     def hides(self, content: Content) -> bool:
         """Whether any of the body is kept from callers."""
-        if not (self._redact or self._may_hold_secret(content)):
+        if not self._may_hide(content):
             return False
         if not content.values:
             return self._withholds(content) or bool(self.masks(content))
@@ -49,7 +49,7 @@ class View:
 
     def masks(self, content: Content) -> list[Cut]:
         """What is covered in the text of a body that is not JSON. The rest is shown as it is, with its comments."""
-        if content.text is None or not (self._redact or self._may_hold_secret(content)):
+        if content.text is None or not self._may_hide(content):
             return []
         if isinstance(content.parsed, Document):
             try:
@@ -62,10 +62,13 @@ class View:
         """The content's value as a read shows it, or `MISSING`."""
         if content.is_json:
             return _without(_masked(content.value, self.hidden(content, content.value)), self._bookkeeping)
-        if content.value is MISSING or content.text is None or not (masks := self.masks(content)):
-            return content.value
+        if content.value is MISSING or not isinstance(content.parsed, Document):
+            return MISSING
+        if not content.parsed.has_aliases:
+            return _masked(content.value, self.hidden(content, content.value))
         # Read from the masked text, where an alias of a hidden value is hidden too.
-        return content.with_body(text.cut(content.text.text, masks).encode()).value
+        masks = self.masks(content)
+        return content.with_body(text.cut(content.parsed.text.text, masks).encode()).value if masks else content.value
 
     def is_server_owned(self, path: Path) -> bool:
         return any(pointers.covers(pattern, path) for pattern in self.server_owned)
@@ -104,7 +107,7 @@ class View:
             return refusal("not_exact", f"{what} holds several YAML documents, so it has no paths.", AS_TEXT)
         message = f"{what} is not valid {content.format.upper()}, repeats a key or is nested too deeply."
         # The parser's own words could quote a key from inside a redacted value.
-        if isinstance(content.parsed, BadDocument) and not (self._redact or self._may_hold_secret(content)):
+        if isinstance(content.parsed, BadDocument) and not self._may_hide(content):
             message = f"{what} has no fields: {excerpt(content.parsed.detail, 200)}."
         return refusal(
             "not_json", message, "Use plain text calls if it is text. Otherwise correct it, or tell the user."
@@ -122,6 +125,9 @@ class View:
             return self.needs_fields
         saved = content.text.text
         return looks_like_secret(saved) or (content.format == "toml" and has_secret_kind(saved))
+
+    def _may_hide(self, content: Content) -> bool:
+        return bool(self._redact) or self._may_hold_secret(content)
 
     def _may_hold_secret(self, content: Content) -> bool:
         return self._finds_secrets and content.says_secret

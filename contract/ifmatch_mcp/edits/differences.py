@@ -27,23 +27,23 @@ def changed_paths(view: View, before: Content, after: Content) -> list[Path]:
     return [path for path in dict.fromkeys(found) if not view.is_server_owned(path)]
 
 
-def summary(view: View, before: Content, after: Content, first: Sequence[Path] = ()) -> tuple[list[str], str]:
-    """Names for the places that differ, with those that overlap `first` in front, and a sentence about them."""
+def summary(view: View, before: Content, after: Content, first: Sequence[Path] = ()) -> tuple[list[str], list[Path]]:
+    """Names for the places that differ, with those that overlap `first` in front, and their paths if they have any."""
     if not (before.has_fields and after.has_fields):
-        return ["the whole document"] if view.needs_fields else _changed_lines(before, after), ""
+        return ["the whole document"] if view.needs_fields else _changed_lines(before, after), []
     paths = changed_paths(view, before, after)
     # An author may depend on a field of the server's, such as a status.
     paths += filter(view.is_server_owned, dict.fromkeys(first))
     if not (paths or after.is_json):
-        return _changed_lines(before, after), ""
+        return _changed_lines(before, after), []
     paths.sort(key=pointers.overlapping(first), reverse=True)
     names = [name(path, 80) for path in paths[:_NAMED]]
     more = [f"and {len(paths) - _NAMED} more"] if len(paths) > _NAMED else []
-    return names + more, values_at(view, after, paths)
+    return names + more, paths
 
 
 def values_at(view: View, content: Content, paths: Sequence[Path]) -> str:
-    shown = view.value(content)
+    shown = view.value(content) if paths else None
     return "; ".join(f"{name(path, 80)} is now {brief(pointers.get(shown, path))}" for path in paths[:_QUOTED])
 
 

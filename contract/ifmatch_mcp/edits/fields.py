@@ -54,7 +54,9 @@ class FieldEdit(Plan):
         done = [_described(step, now.value) for step in self._steps[:_DESCRIBED]]
         more = [f"Made {len(self._steps) - _DESCRIBED} more changes."] if self._steps[_DESCRIBED:] else []
         self.done = " ".join([*done, *more, *_about_null(self._steps)])
-        return put_of(self._edited(now, draft), is_json=now.is_json)
+        self.result = now.with_body(self._edited(now, draft))
+        self.result.values = [draft.value]
+        return put_of(self.result.body, is_json=now.is_json)
 
     def own_write(self, before: str | None, after: str | None) -> OwnWrite:
         return OwnWrite(before, after, tuple((step.path, mark(step.to)) for step in self._steps))

@@ -42,6 +42,8 @@ class Plan(ABC):
         self.history = history
         self.done = ""
         """What the latest change that it gave does, in words."""
+        self.result = self.read
+        """What that change writes, so that nothing parses it a second time."""
         self._latest = self.read
 
     @abstractmethod
@@ -58,7 +60,8 @@ class Plan(ABC):
     def conflict(self, current: Snapshot, *, overlaps: bool, first: Sequence[Path] = ()) -> Result:
         """`first` are the paths that stop the plan."""
         now = self.content(current)
-        changed, values = differences.summary(self.view, self.read, now, first)
+        changed, paths = differences.summary(self.view, self.read, now, first)
+        values = differences.values_at(self.view, now, paths)
         is_own = bool(first) and all(self.history.set_field(path, now.value) for path in first)
         next_step = READ_AGAIN
         if not changed:

@@ -44,16 +44,16 @@ class TextEdit(Plan):
         self._may_repeat_key = read.format != "json" and keys.may_repeat(
             shown, text.cut(shown, passages), passages, is_yaml=read.format == "yaml"
         )
-        self._result = read.text.edited(_under_masks(passages, masks)).encode()
+        self._ours = read.text.edited(_under_masks(passages, masks)).encode()
 
     def change_for(self, current: Snapshot) -> Change:
         now = self.content(current)
-        body = merge.merged(self.seen.body, self._result, current.body, now.resource, now.content_type)
+        body = merge.merged(self.seen.body, self._ours, current.body, now.resource, now.content_type)
         if body is None or (current.body != self.seen.body and self.view.hides(now) and now.is_json):
             raise EarlyResult(self.conflict(current, overlaps=True))
         self._check_dependencies(current)
         self.done = f"Replaced {len(self._olds)} passage{'s' if self._olds[1:] else ''}."
-        after = now.with_body(body)
+        after = self.result = now.with_body(body)
         if self.rules.needs_fields or self._may_repeat_key or (now.format != "json" and self.view.hides(now)):
             self._check_text(now, after)
         if self._covered(now) - self._covered(after):

@@ -28,7 +28,7 @@ class Call:
     read_id: str = ""
     """A create has none."""
     paths: str = ""
-    """Those of a JSON edit, by which a caller can tell it from others."""
+    """Those of an edit, by which a caller can tell it from others."""
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     result: Result = field(default_factory=lambda: _NOT_BEGUN)
     sent: bool = False

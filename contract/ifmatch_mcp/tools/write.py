@@ -141,7 +141,8 @@ class Writer:
             call.result = call.result | {"message": "Created it."}
             if self._others is not None:
                 self._others.wrote(call.caller, call.resource, change.body)
-            self._offer_read(call, change.body, Attributes(change.content_type or change.default_type))
+            attributes = Attributes(change.content_type or change.default_type)
+            self._offer_read(call, Content(change.body, call.resource, attributes.content_type), attributes)
         if isinstance(outcome, Conflict) and outcome.current and self._holds(outcome.current, change.body):
             # A retry looks like this after a restart.
             message = "It exists with this content. If you made this call before, that may be what created it."
@@ -201,13 +202,12 @@ class Writer:
         kept = plan.kept(replaced) if replaced.body != plan.seen.body else {}
         call.result = call.result | kept
         if seen_whole and (not kept or plan.history.led(plan.seen, replaced)):
-            self._offer_read(call, change.body, replaced.attributes)
+            self._offer_read(call, plan.result.with_body(change.body), replaced.attributes)
 
-    def _offer_read(self, call: Call, body: bytes, attributes: Attributes) -> None:
+    def _offer_read(self, call: Call, sent: Content, attributes: Attributes) -> None:
         """Give a `read_id` for the state that a write produced, if the caller knows all that is in it."""
         instance = self._store.instance_of(call.resource, call.version)
-        snapshot = Snapshot(call.resource, body, call.version, instance, attributes)
-        sent = Content.of(snapshot)
+        snapshot = Snapshot(call.resource, sent.body, call.version, instance, attributes)
         if call.version is None or self._view.hides(sent):
             return
         if not self._store.driver.guarantees.opaque_bodies:
@@ -216,7 +216,7 @@ class Writer:
             if found is snapshot or found.version != call.version:
                 return
             values = [self._view.quiet(each.value) for each in (sent, sent.with_body(found.body))]
-            if not (found.body == body or (sent.is_json and codec.same(*values))):
+            if not (found.body == sent.body or (sent.is_json and codec.same(*values))):
                 return
             snapshot = found
         read_id = self._reads.issue(call.caller, snapshot, whole=True).id
