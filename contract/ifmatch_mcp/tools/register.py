@@ -19,6 +19,7 @@ from ..access.writable import Rules
 from ..approvals import with_approval
 from ..callers import current_caller
 from ..results import EarlyResult, Result, render
+from .folder import folder_of, with_names
 from .gated import Sender
 from .service import Service
 
@@ -93,7 +94,7 @@ def add_tools(
             spec.description.format(p=prefix),
             spec.arguments.input_schema(),
             spec.hints,
-            _handler(service, sender, tool, store.actor),
+            _handler(service, sender, tool, store),
             sender.use,
         )
         for tool, spec in _TOOLS.items()
@@ -102,13 +103,14 @@ def add_tools(
     _sdk.register(server, tools)
 
 
-def _handler(service: Service, sender: Sender, tool: str, default_caller: str) -> _sdk.Handler:
-    serve, model = getattr(service, tool), _TOOLS[tool].arguments
+def _handler(service: Service, sender: Sender, tool: str, store: Store) -> _sdk.Handler:
+    serve, model, folder = getattr(service, tool), _TOOLS[tool].arguments, folder_of(store)
 
     async def handle(sent: dict[str, Any], context: Context[Any, Any]) -> _sdk.Reply:
         async def attempt() -> Result:
             try:
-                found: Result = await serve(current_caller(default_caller), arguments.checked(model, sent))
+                given = sent if folder is None else await with_names(folder, sent)
+                found: Result = await serve(current_caller(store.actor), arguments.checked(model, given))
             except EarlyResult as early:
                 return early.result
             except ReadFailed as error:
