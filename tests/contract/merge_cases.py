@@ -88,6 +88,25 @@ class Case:
             if body and len(starts) > 1:
                 section = self._random.choice(list(itertools.pairwise(starts)))
                 self._random.choice(edits)(self, lines, self._random.choice(body), slice(*section), starts)
+        return self._with_retyped(lines, lambda line: not line.is_heading)
+
+    def _with_retyped(self, lines, counts):
+        """A line that was removed, and written again where it stood, is the same line."""
+        old, new = set(self.base), set(lines)
+        for gone in (line for line in self.base if line not in new and counts(line)):
+            above = self.base[: self.base.index(gone)]
+            if (anchor := next((line for line in reversed(above) if line in lines), None)) is None:
+                continue
+            if any(line.is_heading for line in above[above.index(anchor) + 1 :]):
+                continue
+            for at in range(start := lines.index(anchor) + 1, len(lines)):
+                if lines[at].text != gone.text:
+                    if lines[at] in old or lines[at].is_heading:
+                        break
+                    start = at + 1
+                elif lines[at] not in old:
+                    lines[start : at + 1] = [gone, *lines[start:at]]
+                    break
         return lines
 
     def change_line(self, lines, at, section, starts):
@@ -143,11 +162,10 @@ def git_merged(folder, base, ours, theirs):
     return None if done.returncode else done.stdout
 
 
-def compare(count):
+def compare(cases):
     seen = Counter()
     with tempfile.TemporaryDirectory() as folder:
-        for seed in range(count):
-            case = Case(seed)
+        for case in cases:
             right, found, git = case.right(), merged(*case.bodies(), case.name), git_merged(folder, *case.bodies())
             seen.update(
                 {
@@ -159,9 +177,9 @@ def compare(count):
                     "both merge, to different texts": None not in (git, found) and git != found,
                 }
             )
-    return seen
+    for what, number in seen.items():
+        print(f"{number:6} {what}")
 
 
 if __name__ == "__main__":
-    for what, number in compare(int(sys.argv[1]) if sys.argv[1:] else 10_000).items():
-        print(f"{number:6} {what}")
+    compare(map(Case, range(int(sys.argv[1]) if sys.argv[1:] else 10_000)))

@@ -5,6 +5,7 @@ import pytest
 from ifmatch.documents import merge
 from ifmatch.documents.merge import merged
 
+from .file_cases import FileCase
 from .merge_cases import Case
 from .record_cases import RecordCase
 
@@ -20,7 +21,7 @@ def test_a_random_merge_holds_both_changes_where_their_authors_made_them():
     assert applied > 0.9 * 6987
 
 
-@pytest.mark.parametrize("seed", [12432, 17342, 18189, 40566, 46572])
+@pytest.mark.parametrize("seed", [12432, 17342, 18189, 40566, 46572, 52250, 147721, 152593, 179414, 301746])
 def test_a_block_that_was_copied_or_replaced_in_flat_text_misleads_no_merge(seed):
     case = Case(seed)
     assert merged(*case.bodies(), case.name) in (None, case.right())
@@ -35,6 +36,17 @@ def test_a_change_stays_in_its_record_when_that_is_copied_and_edited():
             applied += 1
     # git merge-file merges 2,278 of these, 68 of them wrongly.
     assert applied > 0.8 * 2278
+
+
+def test_a_change_stays_in_its_place_in_a_flat_list():
+    applied = 0
+    for seed in range(2000):
+        case = FileCase(seed)
+        if (found := merged(*case.bodies(), case.name)) is not None:
+            assert found == case.right(), seed
+            applied += 1
+    # git merge-file merges 1,443 of these, 30 of them wrongly.
+    assert applied > 0.85 * 1443
 
 
 def lines(text):
@@ -63,6 +75,34 @@ def lines(text):
 def test_changes_that_touch_or_whose_place_is_in_doubt_conflict(name, base, ours, theirs):
     assert merged(lines(base), lines(ours), lines(theirs), name) is None
     assert merged(lines(base), lines(theirs), lines(ours), name) is None
+
+
+@pytest.mark.parametrize("replacement", ["api|port 80", "api", "api|port 80|cpu 1|debug off"])
+def test_a_change_is_not_carried_into_a_block_that_replaced_its_own_and_ends_alike(replacement):
+    base = "db|cpu 2||web|tier 1|memory 256|timeout 30|retries 3"
+    theirs = base.replace("web|tier 1|memory 256", replacement)
+    assert merged(lines(base), lines(base.replace("retries 3", "retries 9")), lines(theirs), "a.log") is None
+
+
+@pytest.mark.parametrize(
+    ("name", "base", "ours", "theirs"),
+    [
+        ("a.py", "def f(a):|  x = 1|  y = 2|  z = 3", ("z = 3", "z = 4"), ("(a)", "(a, b)")),
+        ("a.yaml", "web:|  a: 1|  b: 2|  c: 3", ("c: 3", "c: 4"), ("web:", "web:  # public")),
+        ("a.md", "# Tool||## Use|a|b|c", ("|b|", "|B|"), ("Tool", "Tool 2")),
+        ("a.md", "# A|```sh|# build|make|```|a|b|c||# B", ("|b|", "|B|"), ("# build", "# compile")),
+        ("a.md", "# A|```|[tool]|x = 1|```|a|b|c", ("|b|", "|B|"), ("[tool]", "[lint]")),
+    ],
+)
+def test_a_change_that_leaves_the_others_place_as_it_was_merges(name, base, ours, theirs):
+    sides, both = [lines(base.replace(*each)) for each in (ours, theirs)], base.replace(*theirs).replace(*ours)
+    assert merged(lines(base), *sides, name) == merged(lines(base), *sides[::-1], name) == lines(both)
+
+
+def test_functions_of_one_name_are_told_apart_by_their_parameters():
+    base = "void f(int a) {| x;| y;| z;|}|void f(long a) {| w;|}"
+    theirs = "void f(long a) {| x;| y;| z;|}"
+    assert merged(lines(base), lines(base.replace(" y;", " Y;")), lines(theirs), "a.c") is None
 
 
 def test_the_result_is_saved_as_their_text_is():

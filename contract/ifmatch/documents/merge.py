@@ -7,32 +7,24 @@ all the lines that it replaces, and one on each side of them. A document that pa
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from itertools import accumulate, groupby, pairwise, product
 from typing import NamedTuple
 
 from .._errors import BadDocument
 from ..limits import MAX_MERGED_LINES
 from . import formats, text
-from ._syntax import after
+from ._outline import EDGE, Key, Outline
 from .formats import Document, Format
 from .text import Cut
 
-_SECTION = re.compile(r"\[.*\]\s*(?:[#;].*)?$")
-_TITLE = re.compile(r"#{1,6}(?= )")
-_PROSE = re.compile(r"(?i)(?:^|/)[^./]*$|\.(?:md|mdx|markdown|txt)$")
-_KEY = re.compile(r"\s*+(?:#|//)|[^:=]*+(?=[:=])|\W*+[^\W\d]*+")
-_EDGE = 0
 _BLOCK = 3
 _CHANCE = 20
 """More lines than this do not match by chance."""
 
-_Line = tuple[int, str]
-"""The number of a line's heading, and its text or only its key: a comment's mark, what precedes `:` or `=`, or
-else its first word."""
+_KeyOf = Callable[[int], Key]
 
 
 class _Run(NamedTuple):
@@ -65,16 +57,8 @@ def merged(
     if read is None or mine is None or current is None or _is_converted(read, mine):
         return None
     old, left, right = (_lines(each.text) for each in (read, mine, current))
-    # Outside prose, a # begins a comment.
-    has_titles = bool(_PROSE.search(resource) and any(map(_TITLE.match, old)))
-    numbers = {(0, ""): _EDGE}
-    in_base, in_ours, in_theirs = (_numbered(lines, numbers, has_titles) for lines in (old, left, right))
-    spelled = list(numbers)
-
-    def key_of(number: int) -> _Line:
-        heading, line = spelled[number]
-        return heading, line[: after(_KEY, line, 0)]
-
+    outline = Outline([lines[1:-1] for lines in (old, left, right)], resource)
+    (in_base, in_ours, in_theirs), key_of = outline.numbered, outline.key_of
     our_runs, their_runs = _kept(in_base, in_ours, key_of), _kept(in_base, in_theirs, key_of)
     if our_runs is None or their_runs is None:
         return None
@@ -108,33 +92,7 @@ def _lines(whole: str) -> list[str]:
     return ["", *(line + "\n" for line in lines), *([last] if last else []), ""]
 
 
-def _numbered(lines: list[str], numbers: dict[_Line, int], has_titles: bool) -> list[int]:
-    """A number for each line and its headings: the titles, the `[section]` and the less indented lines above it."""
-    found, above, heading = [_EDGE], [(-99, 0)], 0
-    for line in lines[1:-1]:
-        rank = _rank(line, has_titles)
-        if rank is not None:
-            while above[-1][0] >= rank:
-                above.pop()
-            heading = above[-1][1]
-        found.append(numbers.setdefault((heading, line), len(numbers)))
-        if rank is not None:
-            above.append((rank, found[-1]))
-    return [*found, _EDGE]
-
-
-def _rank(line: str, has_titles: bool) -> int | None:
-    """A line stands under the nearest one above it of a lower rank. A blank line or a comment has none."""
-    content = line.lstrip()
-    if has_titles and (title := _TITLE.match(line)):
-        return len(title[0]) - 10
-    if not content or content.startswith(("#", "//")):
-        return None
-    # YAML lets a list stand in the column of its key.
-    return -1 if _SECTION.match(line) else 2 * (len(line) - len(content)) + content.startswith("- ")
-
-
-def _kept(old: list[int], new: list[int], key_of: Callable[[int], _Line]) -> list[_Run] | None:
+def _kept(old: list[int], new: list[int], key_of: _KeyOf) -> list[_Run] | None:
     """The lines that are surely kept. None if the texts differ too much to align them in linear time."""
     try:
         from rapidfuzz.distance import Levenshtein
@@ -152,8 +110,9 @@ def _kept(old: list[int], new: list[int], key_of: Callable[[int], _Line]) -> lis
     # Where lines repeat, an alignment from the bottom makes other choices than one from the top.
     backward = [_Run(len(old) - e, len(old) - s, growth - shift) for s, e, shift in aligned(old[::-1], new[::-1])]
     runs = list(_agreed(aligned(old, new), backward[::-1]))
-    doubts = {*_maybe_moved(runs, old, new, key_of), *_maybe_added(runs, old, new), *_maybe_chance(runs, old, new)}
-    doubts.update(_maybe_copies(runs, old, new, key_of))
+    blocks = _inside_records(runs, old, new, key_of)
+    doubts = {*_maybe_moved(runs, old, new, key_of), *_maybe_added(runs, old, new), *_maybe_copies(blocks, old, key_of)}
+    doubts.update(_maybe_chance(runs, old, new, key_of, blocks))
     return [
         _Run(lines[0], lines[-1] + 1, shift)
         for start, end, shift in runs
@@ -171,10 +130,10 @@ def _agreed(one: list[_Run], other: list[_Run]) -> Iterator[_Run]:
         left, right = left + (one[left].end == end), right + (other[right].end == end)
 
 
-def _maybe_moved(runs: list[_Run], old: list[int], new: list[int], key_of: Callable[[int], _Line]) -> set[int]:
-    """The lines whose keys still stand beside a unique line which was not aligned, and so may have moved with it.
+def _maybe_moved(runs: list[_Run], old: list[int], new: list[int], key_of: _KeyOf) -> set[int]:
+    """A unique line that the diff shows as removed and as added has moved, and may have taken its neighbours along.
 
-    So are any others that were aligned with the place where those now stand.
+    Those are in doubt, and so is any line that the diff aligned with their new place.
     """
     in_old, in_new, places = Counter(old), Counter(new), {line: index for index, line in enumerate(new)}
     unaligned = (index for hunk in _hunks(runs) for index in range(hunk.start, hunk.end))
@@ -183,8 +142,11 @@ def _maybe_moved(runs: list[_Run], old: list[int], new: list[int], key_of: Calla
     for (index, shift), step in product(shifts.items(), (1, -1)):
         # One line may have been changed as well. Two in a row end the block.
         at, misses = index + step, 0
-        while misses < 2 and at not in shifts and _EDGE not in (old[at], new[at + shift]):
-            misses = 0 if key_of(old[at]) == key_of(new[at + shift]) else misses + 1
+        while misses < 2 and at not in shifts and EDGE not in (old[at], new[at + shift]):
+            # In a list whose lines all have one key, that key tells nothing.
+            key = key_of(old[at])
+            is_alike = old[at] == new[at + shift] or key_of(new[at + shift]) == key != key_of(old[at - step])
+            misses = 0 if is_alike else misses + 1
             if not misses:
                 found.add(at)
                 taken.add(at + shift)
@@ -195,24 +157,27 @@ def _maybe_moved(runs: list[_Run], old: list[int], new: list[int], key_of: Calla
 
 
 def _maybe_added(runs: list[_Run], old: list[int], new: list[int]) -> Iterator[int]:
-    """The lines of which a hunk beside them may hold the original, as either copy may be the one that came or went."""
-    in_old = Counter(old)
+    """The lines that have a copy in the hunk beside them. Either one may be the line that came or went."""
+    in_old, in_new = Counter(old), Counter(new)
     for hunk, (above, below) in zip(_hunks(runs), pairwise(runs), strict=True):
-        added = new[hunk.new_start : hunk.new_end]
-        changed, pairs = {*old[hunk.start : hunk.end], *added}, set(pairwise(added))
+        gone, came = old[hunk.start : hunk.end], new[hunk.new_start : hunk.new_end]
+        changed = {*gone, *came}
         for lines in range(above.end - 1, above.start - 1, -1), range(below.start, below.end):
             for at in lines:
-                if old[at] == _EDGE or not (old[at] in changed or old[at] in (old[at - 1], old[at + 1])):
+                if old[at] == EDGE or not (old[at] in changed or old[at] in (old[at - 1], old[at + 1])):
                     break
                 yield at
-        # Further off, only a copy of two lines or more, with one that was unique, is a reason for doubt.
+        # Further off, only a copy of two lines or more, with one that the other text has once, is a reason for doubt.
+        pairs = {(one, two) for one, two in pairwise(came) if 1 in (in_old[one], in_old[two])}
+        # A block that went may have begun further down, where its first two lines stand again.
+        pairs.update((one, two) for one, two in pairwise(gone[:2]) if in_new[one] == in_new[two] == 1)
         for at in (*range(above.start, above.end - 1), *range(below.start, below.end - 1)) if pairs else ():
-            if (old[at], old[at + 1]) in pairs and 1 in (in_old[old[at]], in_old[old[at + 1]]):
+            if (old[at], old[at + 1]) in pairs:
                 yield from (at, at + 1)
 
 
-def _maybe_copies(runs: list[_Run], old: list[int], new: list[int], key_of: Callable[[int], _Line]) -> Iterator[int]:
-    """The lines that have the keys of a block which came or went nearby, unless it stands between two records.
+def _inside_records(runs: list[_Run], old: list[int], new: list[int], key_of: _KeyOf) -> dict[_Hunk, set[Key]]:
+    """Each block that came or went, with its keys, unless it stands between two records.
 
     If someone copies a record and edits the original, the copy is the better match. The diff then shows a block that
     parts the record's name from its other lines.
@@ -220,28 +185,49 @@ def _maybe_copies(runs: list[_Run], old: list[int], new: list[int], key_of: Call
     blocks = [hunk for hunk in _hunks(runs) if abs((hunk.end - hunk.start) - (hunk.new_end - hunk.new_start)) >= _BLOCK]
     old_keys = list(map(key_of, old)) if blocks else []
     first_seen = {key: at for at, key in reversed(list(enumerate(old_keys)))}
-    for start, end, new_start, new_end in blocks:
+    found = {}
+    for hunk in blocks:
+        start, end, new_start, new_end = hunk
         keys = {*old_keys[start:end], *map(key_of, new[new_start:new_end])}
         # A record begins with whichever of its keys comes first in the text. A key that is new may be a name.
         first = min(first_seen.get(key, 0) for key in keys)
-        if start == 1 or end == len(old) - 1 or (first and old_keys[first] in old_keys[start : end + 1]):
-            continue
+        if not (start == 1 or end == len(old) - 1 or (first and old_keys[first] in old_keys[start : end + 1])):
+            found[hunk] = keys
+    return found
+
+
+def _maybe_copies(blocks: dict[_Hunk, set[Key]], old: list[int], key_of: _KeyOf) -> Iterator[int]:
+    """The lines near one of those blocks that have two of its keys in a row. A blank line has no key."""
+    for (start, end, new_start, new_end), keys in blocks.items():
+        named = {(heading, key) for heading, key in keys if key.strip()}
         reach = 2 * max(end - start, new_end - new_start)
         for near in range(max(start - reach, 1), start), range(end, min(end + reach, len(old) - 1)):
-            for pair in pairwise(near):
-                if all(old_keys[at] in keys for at in pair):
-                    yield from pair
+            for one, two in pairwise(near):
+                if len({key_of(old[one]), key_of(old[two])} & named) == 2:
+                    yield from (one, two)
 
 
-def _maybe_chance(runs: list[_Run], old: list[int], new: list[int]) -> Iterator[int]:
-    """After a whole block came or went, common lines may match by chance. A unique one shows where the text resumes."""
-    in_old, in_new = Counter(old), Counter(new)
+def _maybe_chance(
+    runs: list[_Run], old: list[int], new: list[int], key_of: _KeyOf, inside_records: Container[_Hunk]
+) -> Iterator[int]:
+    """After a whole block came or went, common lines may match by chance. A unique one shows where the text resumes.
+
+    It takes two if the new lines may be the start of a block that ends as the old one did.
+    """
+    in_old, in_new, needed = Counter(old), Counter(new), 0
     for hunk, run in zip(_hunks(runs), runs[1:], strict=True):
-        if max(hunk.end - hunk.start, hunk.new_end - hunk.new_start) >= _BLOCK:
-            for at in range(run.start, min(run.end, run.start + _CHANCE)):
-                if old[at] == _EDGE or in_old[old[at]] == in_new[old[at]] == 1:
-                    break
-                yield at
+        gone = list(map(key_of, old[hunk.start : hunk.end]))
+        came = list(map(key_of, new[hunk.new_start : hunk.new_end]))
+        is_block = max(len(gone), len(came)) >= _BLOCK
+        is_replaced = came != gone and len(gone) >= (1 if is_block else 2)
+        goes_on = key_of(old[run.start])[0] in {heading for heading, _ in came}
+        needed = max(needed, 2 if goes_on and (is_replaced or hunk in inside_records) else int(is_block))
+        for at in range(run.start, run.end):
+            needed -= in_old[old[at]] == in_new[old[at]] == 1
+            if needed <= 0 or old[at] == EDGE or at == run.start + _CHANCE:
+                needed = 0
+                break
+            yield at
 
 
 def _hunks(runs: list[_Run]) -> list[_Hunk]:
