@@ -14,6 +14,13 @@ from .sites import Site
 
 ACCOUNT, KEY = "ifmatchtests", base64.b64encode(b"not a secret: for Azurite on loopback").decode()
 
+# Every ten minutes Azurite sweeps up old bodies, and after many writes it answers nothing for minutes meanwhile.
+# It has no option for the interval.
+_WITHOUT_SWEEPS = """
+require(process.argv[1] + "/utils/constants").DEFAULT_GC_INTERVAL_MS = 2 ** 31 - 1;
+require(process.argv[1] + "/main");
+"""
+
 
 @dataclasses.dataclass(frozen=True)
 class Azurite:
@@ -39,7 +46,8 @@ class Azurite:
 def azurite_server():
     port = free_port()
     server = Azurite(f"http://127.0.0.1:{port}")
-    command = [npm_package(AZURITE) / "node_modules/.bin/azurite-blob", "--blobHost", "127.0.0.1", "--blobPort", port]
+    program = npm_package(AZURITE) / "node_modules/azurite/dist/src/blob"
+    command = ["node", "-e", _WITHOUT_SWEEPS, program, "--blobHost", "127.0.0.1", "--blobPort", port]
     command += ["--disableTelemetry", "--skipApiVersionCheck", "--silent", "--inMemoryPersistence"]
     env = {"AZURITE_ACCOUNTS": f"{ACCOUNT}:{KEY}"}
     with (
