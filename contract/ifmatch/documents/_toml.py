@@ -6,7 +6,7 @@ import datetime
 import json
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -34,6 +34,8 @@ _IN_BRACKETS = rf"[^\[\]{{}}\"'#]++|#.*+|(?=[\"']){_SCALAR.pattern}"
 _FLAT = rf"[\[{{](?:{_IN_BRACKETS})*+[\]}}]"
 _SHALLOW = re.compile(rf"[\[{{](?:{_IN_BRACKETS}|{_FLAT})*+[\]}}]")
 _GAP = re.compile(r"(?:[\s,]|#.*)*+")
+_PLAIN_KEY = rf"(?:{_PART.pattern})[ \t]*+=[ \t]*+(?:{_SHALLOW.pattern}|(?![\[{{]){_SCALAR.pattern}).*+\n"
+_PLAIN_KEYS = re.compile(rf"(?:{_GAP.pattern}{_PLAIN_KEY})*+")
 _HEADER = re.compile(r"\[\[?[ \t]*")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([Tt ]\d\d:[\d:.Zz+-]+)?|\d\d:\d\d:[\d.]+")
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
@@ -70,6 +72,8 @@ class _Table:
     indent: str = ""
     end: int = 0
     """Of the last section under it."""
+    skipped: tuple[int, int] = (0, 0)
+    """Its first keys, which `_children` scans if they are needed."""
 
 
 class Source:
@@ -116,7 +120,7 @@ class Source:
             elif isinstance(value, datetime.date | datetime.time):
                 node: Any = self._root
                 for part in (*path, str(key)):
-                    node = node and (node if isinstance(node, _Table) else _inside(self._text, node)).children.get(part)
+                    node = node and _children(self._text, node).get(part)
                 container[key] = Verbatim(self._text[node.start : node.end] if node else value.isoformat())
 
 
@@ -152,7 +156,9 @@ def _scan(text: str) -> _Table:
                 root.keys_end = _before_comments(text, start)
             path, end = _key(text, after(_HEADER, text, at))
             above = _open(root, path, start, is_item=text[at + 1] == "[")
-            holders = [above[-1]]
+            holders, below = [above[-1]], next_line(text, end)
+            above[-1].skipped = below, after(_PLAIN_KEYS, text, below)
+            end = above[-1].skipped[1] - 1
         else:
             path, end = _key(text, at)
             holders, value = [above[-1]], _value(text, end)
@@ -170,6 +176,21 @@ def _scan(text: str) -> _Table:
     root.end = len(text) if text.strip() else 0
     root.keys_end = root.end if root.keys_end is None else root.keys_end
     return root
+
+
+def _children(text: str, node: _Table | _Value) -> Mapping[str, _Table | _Value]:
+    if isinstance(node, _Value):
+        return _inside(text, node).children
+    (at, end), node.skipped = node.skipped, (0, 0)
+    while at < end:
+        start = blanks_start(text, at := after(_GAP, text, at))
+        (key,), value_start = _key(text, at)
+        node.children[key] = value = _value(text, value_start)
+        value.lines = start, next_line(text, value.end)
+        if value.lines[1] == node.keys_end:
+            node.indent = text[start:at]
+        at = value.lines[1]
+    return node.children
 
 
 def _open(root: _Table, path: Path, start: int, *, is_item: bool) -> list[_Table]:
@@ -242,8 +263,9 @@ class _Editor:
     def table(self, table: _Table, path: Path, delta: Delta) -> Iterator[Cut]:
         """`path` is the table's header, which has no indexes."""
         new = [(added.key, added.value) for added in delta.added if added.key is not None]
+        children = _children(self._text, table)
         for key, change in delta.changed.items():
-            child = table.children[key]
+            child = children[key]
             if isinstance(child, _Value):
                 yield from self._value(child, change)
             elif _stays(child, change):
@@ -252,7 +274,7 @@ class _Editor:
                 yield from self._removal(child)
                 new.append((key, change.after if isinstance(change, Delta) else change))
         for key in delta.removed:
-            yield from self._removal(table.children[key])
+            yield from self._removal(children[key])
         if table.is_array:
             yield from self._new_items(table, path, delta.added)
         elif new:
