@@ -171,7 +171,7 @@ def release_all(tenures: Iterable[Tenure]) -> bool:
 def _is_done(future: Future[Any], timeout: float | None) -> bool:
     try:
         future.result(timeout)
-    except TimeoutError as error:
+    except (TimeoutError, RuntimeError) as error:  # an interrupt within the future's lock comes out as the latter
         signals.reraise(error)
     return future.done()
 
