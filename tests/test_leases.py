@@ -14,7 +14,8 @@ from .waiting import until
 
 @pytest.mark.parametrize("kind", SITES)
 def test_a_lease_is_taken_renewed_and_handed_on(kind, request, monkeypatch):
-    monkeypatch.setattr("ifmatch._lease.tenure._RENEW_AFTER", 0.0002)
+    for part in ("_RENEW_AFTER", "_RETRY_AFTER"):
+        monkeypatch.setattr(f"ifmatch._lease.tenure.{part}", 0.001)
     fixture = (FIXTURES | {"s3": "minio"}).get(kind)
     options = {"trust": {"update-missing"}} if kind == "s3" else {}
     with SITES[kind](fixture and request.getfixturevalue(fixture)) as site:
