@@ -1,4 +1,4 @@
-"""The next version of a file, written beside it and on disk before it takes the file's name."""
+"""The files that a commit writes, which stay out of other programs' reach until it has its verdict."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .waiting import Patience
 
 
 class PrivateFile:
-    """An open file of a commit's, which other programs can be kept out of."""
+    """Owns a descriptor that is open for writing."""
 
     def __init__(self, file: int) -> None:
         self.file = file
@@ -53,6 +53,8 @@ class PrivateFile:
 
 
 class Draft(PrivateFile):
+    """The next version of a file, written beside it and on disk before it takes the file's name."""
+
     def __init__(self, directory: int, mode: int) -> None:
         self._own_name: Place | None = None
         file = system.open_nameless(directory, mode)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -148,6 +150,8 @@ class Database:
         reply = replies.rejection(error, self._credentials)
         if session.loan and session.loan.timed_out and not error.sqlstate:
             reply = Rejected("unreachable", f"the server did not answer within {self.timeout:g} s")
+        elif session.loan and replies.lost_connection(error):
+            reply = replace(reply, retry_after=0)  # the server takes connections, so a try after a pause may do
         if session.in_doubt and not replies.rolled_back(error):
             return Ambiguous(reply.detail, reply.provider)
         return reply
@@ -175,7 +179,5 @@ def _tidy(session: Session) -> None:
 
 
 def _is_pool(pool: object) -> bool:
-    import inspect
-
     take = getattr(pool, "getconn", None)
     return callable(take) and hasattr(pool, "putconn") and not inspect.iscoroutinefunction(take)
