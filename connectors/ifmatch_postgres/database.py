@@ -119,16 +119,17 @@ class Database:
 
     def write(self, work: Callable[[Session], _T]) -> _T | Rejected | Ambiguous:
         """Run `work`, and roll back what it leaves open. It runs again if its connection fails before any doubt."""
-        give_up, tries = time.monotonic() + self.timeout, 0
+        give_up, tries, connected = time.monotonic() + self.timeout, 0, False
         while True:
             session, tries = Session(), tries + 1
             try:
                 return self._lend(partial(_run, work, session))
             except _FAILURES as error:
                 signals.reraise(error)
+                connected |= session.loan is not None
                 may_repeat = not session.in_doubt and tries < _CONNECTIONS_IN_A_ROW and time.monotonic() < give_up
                 if not (may_repeat and replies.lost_connection(error)):
-                    return self._reply_to(error, session)
+                    return self._reply_to(error, session, connected=connected)
 
     def close(self) -> None:
         self._closed = True
@@ -143,14 +144,14 @@ class Database:
         return self._pool.get().lend(work)
 
     def _reply_to(
-        self, error: psycopg.Error | ReadFailed | NotWritten | BadDocument, session: Session
+        self, error: psycopg.Error | ReadFailed | NotWritten | BadDocument, session: Session, *, connected: bool
     ) -> Rejected | Ambiguous:
         if not isinstance(error, psycopg.Error):
             return Ambiguous(error.detail) if session.in_doubt else Rejected(error.reason, error.detail, error.provider)
         reply = replies.rejection(error, self._credentials)
         if session.loan and session.loan.timed_out and not error.sqlstate:
             reply = Rejected("unreachable", f"the server did not answer within {self.timeout:g} s")
-        elif session.loan and replies.lost_connection(error):
+        elif connected and replies.lost_connection(error):
             reply = replace(reply, retry_after=0)  # the server takes connections, so a try after a pause may do
         if session.in_doubt and not replies.rolled_back(error):
             return Ambiguous(reply.detail, reply.provider)

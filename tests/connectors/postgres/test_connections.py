@@ -67,6 +67,20 @@ def test_connections_that_fail_before_anything_is_sent_are_made_again(app, table
     assert len(drops) == 4
 
 
+def test_a_write_outlasts_many_broken_connections_if_one_was_made(app):
+    def drop(flight):
+        drops.append(flight.drop())
+        if len(drops) < 8:
+            relay.at_step(1, drop)
+
+    app.table("id text PRIMARY KEY, n int", "INSERT INTO t VALUES ('a', 0)")
+    relay, drops = app.relay(), []
+    store = app.open(app.url("t", port=relay.port))
+    seen = store.read("a")
+    relay.at_step(1, drop)
+    assert (store.mutate("a", seen, add_one(seen)).status, len(drops)) == ("applied", 8)
+
+
 def test_a_write_takes_one_round_trip_for_a_document_and_two_for_a_row(app, table):
     relay = app.relay()
     store = app.open(app.url(table, port=relay.port))
