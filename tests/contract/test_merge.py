@@ -21,7 +21,7 @@ def test_a_random_merge_holds_both_changes_where_their_authors_made_them():
     assert applied > 0.9 * 6987
 
 
-@pytest.mark.parametrize("seed", [12432, 17342, 18189, 40566, 46572, 52250, 147721, 152593, 179414, 301746])
+@pytest.mark.parametrize("seed", [12432, 17342, 18189, 40566, 46572, 52250, 147721, 152593, 179414, 301746, 490413])
 def test_a_block_that_was_copied_or_replaced_in_flat_text_misleads_no_merge(seed):
     case = Case(seed)
     assert merged(*case.bodies(), case.name) in (None, case.right())

@@ -139,13 +139,15 @@ def _maybe_moved(runs: list[_Run], old: list[int], new: list[int], key_of: _KeyO
     unaligned = (index for hunk in _hunks(runs) for index in range(hunk.start, hunk.end))
     shifts = {at: places[old[at]] - at for at in unaligned if in_old[old[at]] == in_new[old[at]] == 1}
     found, taken = set(shifts), {at + shift for at, shift in shifts.items()}
-    for (index, shift), step in product(shifts.items(), (1, -1)):
-        # One line may have been changed as well. Two in a row end the block.
-        at, misses = index + step, 0
+    for index, step in product(shifts, (1, -1)):
+        # One line may have been changed or added as well. Two in a row end the block.
+        at, shift, misses = index + step, shifts[index], 0
         while misses < 2 and at not in shifts and EDGE not in (old[at], new[at + shift]):
             # In a list whose lines all have one key, that key tells nothing.
             key = key_of(old[at])
             is_alike = old[at] == new[at + shift] or key_of(new[at + shift]) == key != key_of(old[at - step])
+            if not is_alike and step == 1 and old[at : at + _BLOCK] == new[at + shift + 1 : at + shift + 1 + _BLOCK]:
+                is_alike, shift = True, shift + 1
             misses = 0 if is_alike else misses + 1
             if not misses:
                 found.add(at)
