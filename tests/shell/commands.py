@@ -101,3 +101,12 @@ def next_steps(done):
 
 def kept(done):
     return Path(re.search(r"Your text is kept in (.*)", done.stderr)[1]).read_bytes()
+
+
+def marked_file(done):
+    return Path(re.search(r"between conflict markers, is in (.*)", done.stderr)[1])
+
+
+def resolved(marked, side):
+    """As an editor's "accept" does: 1 is your side of each block, 2 the original and 3 theirs."""
+    return re.sub(r"(?ms)^<{7} .*?\n(.*?)^\|{7} .*?\n(.*?)^={7}\r?\n(.*?)^>{7} .*?\n", rf"\{side}", marked)

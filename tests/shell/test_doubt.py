@@ -1,10 +1,12 @@
 """Lost replies and signals: 1 and 2 are promises, and each next step runs."""
 
+import json
 import signal
 import threading
 
 import pytest
 
+from ifmatch._shell.contents import IN_MEMORY
 from ifmatch_conformance.relay import DropReply, DropRequest, Forward, Intercept
 
 from ..servers.backends import relay_to
@@ -33,6 +35,28 @@ def test_a_put_in_doubt_names_its_file_and_no_password(relayed):
     done = shell("put", "a\xa0b", "my file", "--create")
     assert (done.returncode, "hunter2" in done.stderr, "Set URL" in done.stderr) == (3, False, True)
     assert [shell.sh(step).returncode for step in next_steps(done)] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("verb", "size", "is_piped"),
+    [("put", 1, True), ("put", IN_MEMORY, True), ("patch", 1, True), ("patch", 999, False)],
+)
+def test_input_that_came_from_no_file_is_kept_for_the_next_step(relayed, verb, size, is_piped):
+    shell, relay = relayed
+    version, given = shell.create("a", b"{}"), json.dumps({"a": "x" * size})
+    relay.inject(DropRequest())
+    done = shell(verb, "a", "-" if is_piped else given, "--if-version", version, input=given.encode() * is_piped)
+    assert (done.returncode, [shell.sh(step).returncode for step in next_steps(done)]) == (3, [0, 0])
+    assert shell.read("a").body.replace(b" ", b"") == given.replace(" ", "").encode()
+
+
+def test_if_the_input_cannot_be_kept_the_pasted_step_stores_nothing(relayed):
+    shell, relay = relayed
+    version = shell.create("a", b"old")
+    relay.inject(DropRequest())
+    no_folder = "import tempfile; tempfile.tempdir = 'absent'"
+    done = shell("put", "a", "-", "--if-version", version, input=b"new", before=no_folder)
+    assert (done.returncode, shell.sh(next_steps(done)[0]).returncode, shell.read("a").body) == (3, 1, b"old")
 
 
 def test_a_delete_whose_reply_is_lost_is_unknown(relayed):

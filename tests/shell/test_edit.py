@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pty
+import random
 import re
 import signal
 import sqlite3
@@ -15,11 +16,13 @@ import pytest
 
 import ifmatch_sqlite
 from ifmatch import Guarantees, Snapshot
+from ifmatch._shell import conflicts
+from ifmatch._shell.contents import IN_MEMORY
 from ifmatch._shell.merging import Overlap, View
 
 from ..servers.sites import Site
 from ..waiting import until
-from .commands import HEEDING, Shell, finished, kept, next_steps
+from .commands import HEEDING, Shell, finished, kept, marked_file, next_steps, resolved
 
 BASE, OURS, THEIRS = b"a\nb\nc\nd\n", b"A\nb\nc\nd\n", b"a\nb\nc\nD\n"
 WAITS = "touch waiting; while [ ! -e go ]; do sleep 0.02; done"
@@ -51,13 +54,70 @@ def test_no_change_means_no_write(shell, saves):
     assert (done.returncode, shell.read("a").version, list(shell.temporary.iterdir())) == (0, version, [])
 
 
-def test_a_conflict_shows_the_other_change_and_how_to_go_on(shell):
-    shell.create("a", BASE)
-    done = shell("edit", "a", env=shell.editor(saves=OURS, meanwhile=("a", b"x\nb\nc\nd\n")))
-    assert (done.returncode, kept(done), shell.read("a").body) == (1, OURS, b"x\nb\nc\nd\n")
-    diff, put = next_steps(done)
-    assert b"\n-a\n+x\n" in shell.sh(diff).stdout
-    assert (shell.sh(put).returncode, shell.read("a").body) == (0, OURS)
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_the_step_after_a_conflict_stores_nothing_until_it_is_resolved(shell, encoding, end):
+    def lines(letters):
+        return "".join(letter + end for letter in letters).encode(encoding)
+
+    shell.create("a", lines("abcd"))
+    done = shell("edit", "a", env=shell.editor(saves=OURS, meanwhile=("a", lines("xbcD"))))
+    assert (done.returncode, kept(done)) == (1, lines("Abcd"))
+    [put] = next_steps(done)
+    pasted = shell.sh(put)
+    assert (pasted.returncode, "line 1 " in pasted.stderr, shell.read("a").body) == (2, True, lines("xbcD"))
+    marked = marked_file(done)
+    marked.write_bytes(resolved(marked.read_bytes().decode(encoding), 1).encode(encoding))
+    assert (shell.sh(put).returncode, shell.read("a").body) == (0, lines("AbcD"))
+
+
+def test_a_document_that_was_created_again_is_not_replaced_by_a_paste(shell):
+    version = shell.create("a", BASE)
+    again = f'ifmatch delete "$URL" a --if-version {version}; echo new | ifmatch put "$URL" a - --create'
+    done = shell("edit", "a", env=shell.editor(saves=OURS, then=again))
+    assert (done.returncode, kept(done)) == (1, OURS)
+    assert ([shell.sh(step).returncode for step in next_steps(done)], shell.read("a").body) == ([2], b"new\n")
+
+
+@pytest.mark.parametrize("rest", [b"\x80\x81\x82", b"x" * IN_MEMORY + b"\n"], ids=["binary", "large"])
+def test_where_markers_cannot_be_used_the_step_is_to_edit_again(shell, rest):
+    shell.create("a", rest + b"a")
+    done = shell("edit", "a", env=shell.editor(saves=rest + b"b", meanwhile=("a", rest + b"c")))
+    assert (done.returncode, kept(done) == rest + b"b") == (1, True)
+    diff, edit = next_steps(done)
+    assert (shell.sh(diff).returncode, shell.sh(f"EDITOR=true {edit}").returncode) == (1, 0)
+    assert shell.read("a").body[-1:] == b"c"
+
+
+def test_only_our_own_markers_are_refused(shell):
+    gits = b"<<<<<<< HEAD\na\n=======\nb\n>>>>>>> main\n"
+    assert shell("put", "a", "-", "--if-version", shell.create("a", b"a"), input=gits).returncode == 0
+    done = shell("edit", "a", env=shell.editor(saves=conflicts.marked(gits, b"ours", b"theirs")))
+    assert (done.returncode, shell.read("a").body) == (2, gits)
+
+
+def test_the_markers_hold_all_three_texts_and_lose_no_line():
+    dice = random.Random(1)
+
+    def edited(lines, new):
+        lines = [each for line in lines for each in dice.choices([[line], [], [new], [line, new]], [9, 1, 1, 1])[0]]
+        return "".join(lines)
+
+    for _ in range(500):
+        lines = dice.choices(["a\n", "b\n", "c\n", "d\n", "\n"], k=dice.randrange(1, 12))
+        base, ours, theirs = "".join(lines), edited(lines, "ours\n"), edited(lines, "theirs\n")
+        marked = conflicts.marked(base.encode(), ours.encode(), theirs.encode())
+        assert (conflicts.first_marker(marked) is None) == (ours == base)
+        assert resolved(marked.decode(), 3) == theirs
+        assert resolved(marked.decode(), 1).count("ours") == ours.count("ours")
+        unopposed = conflicts.marked(base.encode(), ours.encode(), base.encode()).decode()
+        assert (resolved(unopposed, 1), resolved(unopposed, 2)) == (ours, base)
+
+
+def test_an_emptied_file_cancels_the_edit(shell):
+    version = shell.create("a.yaml", b"a: 1\n")
+    done = shell("edit", "a.yaml", env=shell.editor(saves=b""))
+    assert (done.returncode, shell.read("a.yaml").version, next_steps(done)) == (2, version, [])
+    assert list(shell.temporary.iterdir()) == []
 
 
 @pytest.mark.parametrize(
@@ -66,9 +126,8 @@ def test_a_conflict_shows_the_other_change_and_how_to_go_on(shell):
         ("exit 1", 2),
         ("kill -KILL $$", 2),
         ('ifmatch delete "$URL" a --if-version {version}', 1),
-        ('ifmatch delete "$URL" a --if-version {version}; ifmatch put "$URL" a shown --create', 1),
     ],
-    ids=["editor fails", "editor crashes", "deleted", "created again"],
+    ids=["editor fails", "editor crashes", "deleted"],
 )
 def test_the_text_is_kept_with_a_command_that_saves_it(shell, then, status):
     version = shell.create("a", b"a\r\n")
@@ -82,6 +141,7 @@ def test_a_typo_that_breaks_the_document_is_not_written(shell):
     version = shell.create("a.json", b'{"a": 1}')
     done = shell("edit", "a.json", env=shell.editor(saves=b'{"a": 2,}'))
     assert (done.returncode, kept(done), shell.read("a.json").version) == (2, b'{"a": 2,}', version)
+    assert "Correct it" in done.stderr
 
 
 def test_a_crash_of_the_command_keeps_the_text(shell):
@@ -162,6 +222,7 @@ def test_a_kubernetes_object_is_edited_without_the_servers_fields(shell_on):
     assert not re.search(b"resourceVersion|managedFields", (shell.folder / "shown").read_bytes())
     done = shell("edit", "app.yaml", env=shell.editor(then=f'{rival % "3"}; sed s/\\"2\\"/\\"4\\"/ shown > "$1"'))
     assert (done.returncode, '"/data/b"' in done.stderr) == (1, True)
+    marked_file(done).write_text(resolved(marked_file(done).read_text(), 1))
     assert (shell.sh(next_steps(done)[-1]).returncode, shell.read("app.yaml").json()["data"]["b"]) == (0, "4")
 
 

@@ -73,20 +73,20 @@ def _put(job: Job) -> Ending:
     given = job.arguments
     source = contents.Input(given.file, job.clean_up)
     change = source.put(given.url, given.name, creates=given.create)
-    return _mutate(job, change, source.path or "-")
+    return _mutate(job, change, source.path or "-", source.held)
 
 
 def _delete(job: Job) -> Ending:
-    return _mutate(job, Delete(), None)
+    return _mutate(job, Delete())
 
 
 def _patch(job: Job) -> Ending:
     given = job.arguments
-    change = contents.patch_of(given.patch)
+    change, held = contents.patch_of(given.patch)
     operand = given.patch if len(given.patch) <= _LONGEST_PATCH_SHOWN else "-"
     if given.if_version is not None:
-        return _mutate(job, change, operand)
-    write = Write(Document(given.url, given.name), "patch", None, operand)
+        return _mutate(job, change, operand, held)
+    write = Write(Document(given.url, given.name), "patch", None, operand, held)
 
     def plan(current: Snapshot) -> Patch:
         job.write = replace(write, version=current.version)
@@ -97,11 +97,11 @@ def _patch(job: Job) -> Ending:
     return endings.of_outcome(outcome, write.document, job.write)
 
 
-def _mutate(job: Job, change: Change, operand: str | None) -> Ending:
+def _mutate(job: Job, change: Change, operand: str | None = None, held: bytes | str = b"") -> Ending:
     given = job.arguments
     version = None if given.if_version is None else given.if_version.strip()
     store = job.open(create=version is None)
-    job.write = write = Write(Document(given.url, given.name), given.command, version, operand)
+    job.write = write = Write(Document(given.url, given.name), given.command, version, operand, held)
     outcome = store.mutate(given.name, ABSENT if version is None else version, change)
     return endings.of_outcome(outcome, write.document, write)
 

@@ -17,7 +17,7 @@ from .._model.changes import JSONPatch, MergePatch, Patch, Put
 from ..documents import codec, text
 from ..limits import MAX_READ
 from ..toolkit.urls import split_options
-from . import streams
+from . import conflicts, endings, streams
 from .endings import NOT_WRITTEN, Ending
 
 IN_MEMORY = 4 * CHUNK
@@ -40,21 +40,24 @@ class Input:
     """All of a FILE argument. A stream is read to its end before anything is sent, as a write may be sent twice."""
 
     def __init__(self, argument: str, clean_up: ExitStack) -> None:
-        self.body: bytes | None = None
+        self.held: bytes | str
+        """The bytes, or for a large input the file that has them."""
         self.path: str | None = None
-        """A file that holds the input, and can be read again."""
+        """A file of the user's that holds the input, and can be read again."""
         self._argument = argument
         with _reading(argument) as file:
             self.path = _lasting_path(file, argument)
             chunks = _chunks(file)
             head = _at_least(IN_MEMORY + 1, chunks)
-            if len(head) <= IN_MEMORY:
-                self.body = head
-            elif self.path is None:
-                self._spool = _spooled(chain([head], chunks), clean_up)
+            if line := conflicts.first_marker(head):
+                raise Ending(
+                    NOT_WRITTEN, f"Resolve the conflict that is marked on line {line} first. Nothing was sent."
+                )
+            self.held = head if len(head) <= IN_MEMORY else self.path or _spooled(chain([head], chunks), clean_up)
+        self.body = self.held if isinstance(self.held, bytes) else None
 
     def put(self, url: str, name: str, *, creates: bool) -> Put:
-        put = Put(self.body) if self.body is not None else Put.file(self.path or self._spool)
+        put = Put(self.held) if isinstance(self.held, bytes) else Put.file(self.held)
         if not creates:
             return stamped_as_asked(put, url)
         content_type = self._content_type(name)
@@ -82,7 +85,8 @@ def stamped_as_asked(put: Put, url: str) -> Put:
     return _with_default_type(put, JSON) if _stamps(url) and _is_json(put.body) else put
 
 
-def patch_of(argument: str) -> Patch:
+def patch_of(argument: str) -> tuple[Patch, bytes]:
+    """The change, and the bytes that it was given as."""
     given = os.fsencode(argument)
     if argument == "-":
         with _reading(argument) as file:
@@ -96,9 +100,9 @@ def patch_of(argument: str) -> Patch:
         hint = "" if argument == "-" else " To give a file, use: - < FILE"
         raise Ending(NOT_WRITTEN, f"The patch cannot be used: {cause}. Nothing was sent.{hint}") from None
     if isinstance(value, dict):
-        return MergePatch(value)
+        return MergePatch(value), given
     if isinstance(value, list) and all(isinstance(step, dict) for step in value):
-        return JSONPatch(value)
+        return JSONPatch(value), given
     raise Ending(NOT_WRITTEN, "A patch is a JSON object, or an array of JSON Patch operations. Nothing was sent.")
 
 
@@ -140,8 +144,7 @@ def _spooled(chunks: Iterator[bytes], clean_up: ExitStack) -> str:
         with open(path := os.path.join(folder, "input"), "wb") as file:
             file.writelines(chunks)
     except OSError as error:
-        detail = f"Cannot write to the temporary folder: {error.strerror}. Nothing was sent. Set TMPDIR to another."
-        raise Ending(NOT_WRITTEN, detail) from None
+        raise endings.of_temporary_folder(error) from None
     return path
 
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from .._model.changes import NoChange, Put
 from .._model.outcomes import Applied, Conflict, Snapshot, TargetMissingOrReplaced
-from . import contents, endings, streams
+from . import conflicts, contents, endings, streams
 from .endings import CONFLICT, DONE, NOT_WRITTEN, UNKNOWN, Document, Ending, Write, quoted
 from .lifetime import Job
 from .merging import Overlap, View
@@ -29,7 +29,7 @@ def edit(job: Job) -> Ending:
     try:
         session = _Session(job, view)
     except OSError as error:
-        return Ending(NOT_WRITTEN, f"Cannot write to the temporary folder: {error.strerror}. Set TMPDIR to another.")
+        return endings.of_temporary_folder(error)
     job.last_words = session.last_words
     return session.run(editor or "vi")
 
@@ -57,20 +57,28 @@ class _Session:
             return Ending(NOT_WRITTEN, f"The editor {how}. Nothing was written.")
         if (saved := self._saved()) is None:
             return Ending(NOT_WRITTEN, f"The editor left no readable file at {self._path}. Nothing was written.")
+        if view.text and not saved:
+            return Ending(NOT_WRITTEN, "An empty file cancels the edit. Nothing was written.")
         typed = view.as_saved(saved) if saved != view.text else saved
-        if typed != view.text and (cause := view.syntax_error(typed)):
-            return Ending(NOT_WRITTEN, f"The edited text no longer parses: {cause}. Nothing was written.")
+        if typed != view.text and (fault := self._fault_in(typed)):
+            return Ending(NOT_WRITTEN, f"The edited text {fault}. Nothing was written. Correct it before you save it.")
         ending = Ending(DONE, "No change. Nothing was written.") if view.is_unchanged(typed) else self._write(typed)
         if ending.status == DONE:
             self._settled = saved
         return ending
+
+    def _fault_in(self, typed: bytes) -> str | None:
+        if (line := conflicts.first_marker(typed)) and not conflicts.first_marker(self._view.text):
+            return f"has a conflict marker on line {line}"
+        cause = self._view.syntax_error(typed)
+        return cause and f"no longer parses: {cause}"
 
     def last_words(self, ending: Ending) -> list[str]:
         saved = self._saved()
         if saved == self._settled != self._view.text:
             shutil.rmtree(self._folder, ignore_errors=True)
             return []
-        if saved == self._settled and not self._editor_runs:
+        if saved in (self._settled, b"") and not self._editor_runs:
             with suppress(OSError):
                 os.unlink(self._path)
                 os.rmdir(self._folder)
@@ -105,11 +113,19 @@ class _Session:
                 "To save it, merged with what changed meanwhile:",
                 f"  {self._put(current.version, path).command()}",
             ]
+        marked = conflicts.marked(view.text, self._saved() or b"", theirs)
+        # `put` looks for markers only in what it holds in memory.
+        if marked is None or len(marked) > contents.IN_MEMORY:
+            return [
+                "See what you changed, and make that change again in the current document:",
+                f"  diff -u {quoted(self._keep('base.', view.text))} {quoted(self._path)}",
+                f"  {self._document.command('edit')}",
+            ]
+        path = self._keep("conflict.", marked)
         return [
-            "See what changed meanwhile:",
-            f"  diff -u {quoted(self._keep('base.', view.text))} {quoted(self._keep('theirs.', theirs))}",
-            "Make those changes in your text too, or they will be undone. Then save it:",
-            f"  {self._put(current.version, self._path).command()}",
+            f"The current text, with each of your changes between conflict markers, is in {path}",
+            "Resolve them there, and then save it. This writes nothing while a marker is left:",
+            f"  {self._put(current.version, path).command()}",
         ]
 
     def _write(self, typed: bytes) -> Ending:

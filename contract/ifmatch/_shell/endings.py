@@ -49,6 +49,8 @@ class Write:
     """None for a create."""
     operand: str | None = None
     """A file, a patch, or `-` for input that cannot be named again."""
+    held: bytes | str = b""
+    """What `-` stands for: the bytes, or a temporary file that has them."""
 
     def command(self) -> str:
         condition = ("--create",) if self.version is None else ("--if-version", self.version)
@@ -56,13 +58,15 @@ class Write:
 
     def steps_after_doubt(self) -> list[str]:
         """The condition is what makes it safe to send again: the first write to commit ends it for the other."""
-        same_input = ", with the same input" if self.operand == "-" else ""
-        look = self.document.command("get")
-        if self.verb == "put" and self.operand and self.operand != "-":
-            look += f" | diff - {quoted(os.path.abspath(self.operand))}"
+        again, look, file = self.command(), self.document.command("get"), self.operand
+        if file == "-":  # pasted as it is, it would store whatever came next on standard input
+            file = _kept(self.held)
+            again += f" < {quoted(file)}"
+        if self.verb == "put" and file:
+            look += f" | diff - {quoted(file)}"
         return [
-            f"Send it again under the same condition{same_input}, and no other:",
-            f"  {self.command()}",
+            "Send it again under the same condition, and no other:",
+            f"  {again}",
             "If that ends with 1, the first write or someone else's has landed. See what is there:",
             f"  {look}",
         ]
@@ -98,11 +102,32 @@ def of_outcome(outcome: Outcome, document: Document, write: Write | None) -> End
             return Ending(UNKNOWN, doubt, *write.steps_after_doubt())
 
 
+def of_temporary_folder(error: OSError) -> Ending:
+    detail = f"Cannot write to the temporary folder: {error.strerror}. Nothing was sent. Set TMPDIR to another."
+    return Ending(NOT_WRITTEN, detail)
+
+
 def quoted(word: str) -> str:
     """As one word of a shell command that holds no control character."""
     if word.isprintable():
         return shlex.quote(word)
     return "\"$(printf '" + "".join(f"\\{byte:03o}" for byte in os.fsencode(word)) + "')\""
+
+
+def _kept(held: bytes | str) -> str:
+    """A private file that outlasts the command, or else a name for the user to fill in."""
+    import tempfile
+
+    try:
+        path = os.path.join(tempfile.mkdtemp(prefix="ifmatch-sent-"), "input")
+        if isinstance(held, str):
+            os.replace(held, path)
+        else:
+            with open(path, "wb") as file:
+                file.write(held)
+    except OSError:
+        return "FILE_WITH_THE_SAME_INPUT"
+    return path
 
 
 def _program() -> str:
