@@ -202,14 +202,21 @@ class KubernetesDriver(Driver):
             raise NotWritten("unsupported", f"a {self.place.subresource} can be updated, and not created or deleted")
         kind = self.kind
         if condition is None:
-            document = payloads.whole_object(attempt, kind)
-            return "POST", kind.collection + WRITE_OPTIONS, payloads.with_trail(document, attempt.trail)
+            return "POST", kind.collection + WRITE_OPTIONS, self._create_body(attempt, kind)
         path = kind.path(attempt.resource)
         if isinstance(change, Delete):
             return "DELETE", path, payloads.deletion(condition)
         if isinstance(change, SetMetadata):
             return "PATCH", path + WRITE_OPTIONS, payloads.annotation_patch(attempt, change, condition)
         return "PUT", path + WRITE_OPTIONS, self._update_body(attempt, kind)
+
+    def _create_body(self, attempt: Attempt, kind: Kind) -> bytes:
+        document = payloads.whole_object(attempt, kind)
+        body = payloads.with_trail(document, attempt.trail)
+        added = effects.fields_that_may_be_off(document, {}, kind)
+        if added and (result := self._dry_run("POST", attempt.resource, body, kind)):
+            effects.check_none_is_dropped(added, result)
+        return body
 
     def _update_body(self, attempt: Attempt, kind: Kind) -> bytes:
         document, base = payloads.whole_object(attempt, kind), attempt.base
@@ -223,19 +230,22 @@ class KubernetesDriver(Driver):
         # A receipt for a write that changes nothing would move the version, and wake whoever watches the object.
         has_receipt = attempt.trail != base.trail and not kind.place.subresource
         idle = has_receipt and effects.moves_nothing(document, before, kind)
-        added = effects.fields_that_may_be_off(document, before, attempt, kind)
-        if (idle is None or added) and not kind.may_be_aggregated:  # whose own storage might carry out a dry run
-            result = self._dry_run(attempt.resource, payloads.with_trail(document, base.trail), kind)
+        added = effects.fields_that_may_be_off(document, before, kind) if before else set()
+        if idle is None or added:
+            result = self._dry_run("PUT", attempt.resource, payloads.with_trail(document, base.trail), kind)
             if result is not None:
                 effects.check_none_is_dropped(added, result)
                 idle = has_receipt and effects.moves_nothing(result, before, kind)
         return payloads.with_trail(document, base.trail if idle else attempt.trail)
 
-    def _dry_run(self, name: str, body: bytes, kind: Kind) -> dict[str, Any] | None:
-        """The object that an update would store. None after any failure, which the real request may meet or not."""
+    def _dry_run(self, method: str, name: str, body: bytes, kind: Kind) -> dict[str, Any] | None:
+        """The object that a write would store. None after any failure, which the real request may meet or not."""
+        if kind.may_be_aggregated:  # whose own storage might carry out a dry run
+            return None
+        path = kind.collection if method == "POST" else kind.path(name)
         try:
-            response = self.transport.send("PUT", f"{kind.path(name)}{WRITE_OPTIONS}&dryRun=All", body)
-            return _object_in(response, name) if response.status == 200 else None
+            response = self.transport.send(method, f"{path}{WRITE_OPTIONS}&dryRun=All", body)
+            return _object_in(response, name) if response.status in (200, 201) else None
         except ReadFailed:
             return None
 

@@ -1,4 +1,4 @@
-"""What the server would make of an update: a part that it ignores, no change at all, or a new generation.
+"""What the server would make of a write: a part that it ignores, no change at all, or a new generation.
 
 Nothing here does I/O. `before` is the object that the update replaces: whole, as metadata alone, or empty if unknown.
 """
@@ -25,6 +25,7 @@ from .payloads import OF_ONE_STATE, is_edit
 _Field = tuple[str, ...]
 
 _IDENTITY = ("apiVersion", "kind", "metadata")
+_SENDER = ("username", "uid", "groups", "extra")
 # The built-in kinds whose registry is known to raise `generation` at each change of the spec. Others can have a
 # generation that never moves: a ConfigMap keeps whichever it was created with.
 _COUNTING = {
@@ -44,19 +45,18 @@ def check_nothing_is_ignored(document: dict[str, Any], before: Mapping[str, Any]
             raise NotWritten("invalid", f"the change to {excerpt('.'.join(path))} cannot be made here; {cure}")
 
 
-def fields_that_may_be_off(
-    document: dict[str, Any], before: Mapping[str, Any], attempt: Attempt, kind: Kind
-) -> set[_Field]:
-    """The fields that the update is the first to use. The server silently drops one whose feature gate is off.
+def fields_that_may_be_off(document: dict[str, Any], before: Mapping[str, Any], kind: Kind) -> set[_Field]:
+    """The fields that the write may be the first to use. The server silently drops one whose feature gate is off.
 
     It keeps one that the object has already, and a custom resource has no gates.
     """
     place = kind.place
-    if kind.is_custom or _holds_data(place) or place.subresource == "scale" or not is_whole(before):
+    if kind.is_custom or _holds_data(place) or place.subresource == "scale":
         return set()
-    if isinstance(attempt.change, Put) and attempt.change.attributes:
-        return set()
-    added = set(_fields(document)) - set(_fields(before))
+    if place.holds("certificatesigningrequests", "certificates.k8s.io") and not place.subresource:
+        # The server puts the sender's own identity there.
+        document = {"spec": {key: value for key, value in section(document, "spec").items() if key not in _SENDER}}
+    added = {field for field in set(_fields(document)) - set(_fields(before)) if field[0] not in _IDENTITY}
     return {
         field for field in added if not kind.has_status or (field[0] == "status") == (place.subresource == "status")
     }

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from ifmatch import Conflict, Delete, MergePatch, Put, SetMetadata, UnknownOutcome
+from ifmatch import ABSENT, Conflict, Delete, MergePatch, NotWritten, Put, SetMetadata, UnknownOutcome
 from ifmatch_conformance.relay import DropReply, DropRequest, Forward, Intercept
 from tests.servers.kubernetes_fixtures import eventually
 
@@ -93,6 +93,27 @@ def test_a_real_change_leaves_its_receipt(open_store, relay, patch, requests):
 def test_a_field_whose_feature_gate_is_off_is_not_written(open_store, change, name, options):
     store = open_store(kinds.DEPLOYMENTS, **options)
     assert name in str(not_written(store, created(store, MANIFEST), change, "invalid"))
+
+
+def test_nor_is_such_a_field_dropped_from_a_create_or_a_restore(open_store):
+    store, gated = open_store(kinds.DEPLOYMENTS), copy.deepcopy(MANIFEST)
+    gated["spec"]["template"]["spec"]["hostnameOverride"] = "web"
+    with pytest.raises(NotWritten, match=r"invalid.*would drop spec.template.spec.hostnameOverride"):
+        store.mutate("one", ABSENT, Put.json(gated))
+    assert store.read("one") is None
+    seen = created(store, MANIFEST | {"status": {"replicas": 7}})
+    restore = Put(json.dumps(gated), attributes=seen.attributes)
+    assert "hostnameOverride" in str(not_written(store, seen, restore, "invalid"))
+    store.mutate("one", seen, Delete()).raise_unless_applied()
+    assert store.mutate("one", ABSENT, Put(seen.body, attributes=seen.attributes)).status == "applied"
+
+
+def test_nor_from_a_put_by_version_string_that_reads_only_the_metadata(open_store):
+    store = open_store("leases.coordination.k8s.io")
+    seen = created(store, {"spec": {"holderIdentity": "a"}})
+    gated = {"metadata": {"labels": {"a": "1"}}, "spec": {"strategy": "OldestEmulationVersion"}}
+    with pytest.raises(NotWritten, match=r"would drop spec.strategy"):
+        store.mutate("one", seen.version, Put.json(gated))
 
 
 def test_only_the_first_use_of_a_field_costs_a_dry_run(open_store, relay):
