@@ -32,7 +32,7 @@ from ifmatch.toolkit import retries
 from ifmatch.toolkit.direct import sets_attributes
 from ifmatch.toolkit.sending import NoReply
 
-from . import ledger, patching, protocol, replies
+from . import encoding, ledger, patching, protocol, replies
 from .transport import Session
 
 _PATCH_TYPES = (protocol.MERGE_PATCH, protocol.JSON_PATCH, "application/json")
@@ -96,28 +96,13 @@ class HTTPDriver(Driver):
 
     def read(self, resource: str) -> Record | None:
         with self._session.fetch("GET", resource) as response:
-            return replies.record(response, whole=True, weak=self._weak)
+            record = replies.record(response, whole=True, weak=self._weak)
+        return record if self._patch_type else encoding.as_stored(self._session, resource, record, response.headers)
 
     def head(self, resource: str) -> Record | None:
         if self._patch_type:
             return self.read(resource)  # a patch is worked out from the old body
-        by_head = None
-        if self._head_works is not False:
-            with self._session.fetch("HEAD", resource) as response:
-                status = response.status_code
-                if self._head_works or may_pass(status):
-                    return replies.record(response, whole=False, weak=self._weak)
-                if status != 200:
-                    replies.short(response)
-                elif (by_head := replies.record(response, whole=False, weak=self._weak)) and _is_full(by_head):
-                    self._head_works = True
-                    return by_head
-        # A router with no HEAD answers 405, 501, 403 or even 404, and a HEAD may leave out headers that a GET gives.
-        with self._session.fetch("GET", resource) as response:
-            record = replies.record(response, whole=False, weak=self._weak)
-        if record and record.token and self._head_works is None:
-            self._head_works = record == by_head
-        return record
+        return encoding.as_stored(self._session, resource, *self._head(resource))
 
     def write(self, attempt: Attempt) -> Reply:
         headers = self._condition(attempt) | (ledger.headers_of(attempt) if self._ledger else {})
@@ -166,6 +151,25 @@ class HTTPDriver(Driver):
 
     def close(self) -> None:
         self._session.close()
+
+    def _head(self, resource: str) -> tuple[Record | None, httpx.Headers]:
+        by_head = None
+        if self._head_works is not False:
+            with self._session.fetch("HEAD", resource) as response:
+                status = response.status_code
+                if self._head_works or may_pass(status):
+                    return replies.record(response, whole=False, weak=self._weak), response.headers
+                if status != 200:
+                    replies.short(response)
+                elif (by_head := replies.record(response, whole=False, weak=self._weak)) and _is_full(by_head):
+                    self._head_works = True
+                    return by_head, response.headers
+        # A router with no HEAD answers 405, 501, 403 or even 404, and a HEAD may leave out headers that a GET gives.
+        with self._session.fetch("GET", resource) as response:
+            record = replies.record(response, whole=False, weak=self._weak)
+        if record and record.token and self._head_works is None:
+            self._head_works = record == by_head
+        return record, response.headers
 
     def _listed(self, prefix: str, after: str) -> Iterator[str]:
         query = {"prefix": prefix} | ({"after": after} if after else {})

@@ -94,7 +94,7 @@ def tag_in(token: str, *, weak: bool) -> str | None:
 
 
 def record(response: httpx.Response, *, whole: bool, weak: bool = False) -> Record | None:
-    """The state in the reply to a GET or a HEAD. A redirect gives none: its target's validator is another URL's."""
+    """The state in the reply to a GET or a HEAD, decoded. A redirect gives none: its validator is another URL's."""
     headers, status = response.headers, response.status_code
     if status not in (200, 204, *MISSING):
         raise failure(response)
@@ -107,7 +107,6 @@ def record(response: httpx.Response, *, whole: bool, weak: bool = False) -> Reco
         return None
     if not whole and (response.request.method == "HEAD" or 0 <= _length(response) <= OPENING):
         short(response)
-    # The encoding is not carried over. It may be a proxy's, and most servers would store gzip as if it were plain.
     attributes = Attributes(headers.get("content-type"), extra={n: headers[n] for n in CARRIED if n in headers})
     return Record(token(headers, weak=weak), _content(response) if whole else None, attributes=attributes)
 

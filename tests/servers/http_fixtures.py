@@ -50,6 +50,9 @@ LoadModule authz_core_module {modules}/mod_authz_core.so
 LoadModule dav_module {modules}/mod_dav.so
 LoadModule dav_fs_module {modules}/mod_dav_fs.so
 LoadModule deflate_module {modules}/mod_deflate.so
+LoadModule mime_module {modules}/mod_mime.so
+TypesConfig /dev/null
+AddEncoding gzip .packed
 User nobody
 Group nogroup
 DocumentRoot {folder}/files

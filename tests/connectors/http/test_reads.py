@@ -93,6 +93,18 @@ def test_a_stored_encoding_agrees_with_its_body(api, store):
     assert "Content-Encoding" not in api.stored["/base/packed"].headers
 
 
+def test_where_there_are_no_ranges_a_compressed_files_name_tells(api, store):
+    api.put("doc.json.gz", gzip.compress(b"[]"))
+
+    @api.on("GET", "HEAD")
+    def labelling_by_name(request):
+        reply = api.rightly(request)
+        return Reply(200, reply.headers | {"Content-Encoding": "gzip"}, reply.body)
+
+    store.update("doc.json.gz", lambda seen: Put.json([*seen.json(), 1])).raise_unless_applied()
+    assert store.read("doc.json.gz").json() == [1]
+
+
 def test_a_tag_that_compression_altered_is_not_called_a_conflict(api, store):
     @api.on("GET", "HEAD")
     def like_apache(request):

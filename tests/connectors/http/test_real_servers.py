@@ -1,5 +1,6 @@
 """What nginx and Apache do with conditions and compression, and what the connector makes of it."""
 
+import gzip
 import json
 import os
 import re
@@ -75,6 +76,16 @@ def test_apaches_gzip_suffix_never_reaches_a_version(http_apache):
         assert client.put(site.url + "doc", content="x", headers={"If-Match": altered}).status_code == 412
         assert store.mutate("doc", store.read("doc"), Put("ours")).status == "applied"
         assert path.read_text() == "ours"
+
+
+@pytest.mark.parametrize("by_string", [False, True])
+def test_a_file_that_apache_labels_by_its_name_stays_compressed(http_apache, by_string):
+    with http_site(http_apache) as site, ifmatch.open(site.url, trust=True) as store:
+        (path := folder_of(http_apache, site) / "doc.packed").write_bytes(gzip.compress(b"first"))
+        os.utime(path, (time.time() - 60,) * 2)
+        seen = store.read("doc.packed")
+        store.mutate("doc.packed", seen.version if by_string else seen, Put(seen.body + b"!")).raise_unless_applied()
+        assert gzip.decompress(path.read_bytes()) == httpx.get(site.url + "doc.packed").content == b"first!"
 
 
 def test_reading_and_writing_through_nginx_with_gzip_on(http_nginx_gzip):
