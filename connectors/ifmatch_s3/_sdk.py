@@ -1,4 +1,4 @@
-"""What botocore has no public hook for: the connections of a client's pool, and where a checksum is sent.
+"""What botocore has no public hook for: the connections of a client's pool, and how a checksum is sent.
 
 The client keeps its own pool and settings. Outside `guarded()`, its pools act as before.
 """
@@ -14,11 +14,15 @@ from functools import cache, partial
 from io import BytesIO
 from typing import Any, NamedTuple, cast
 
+from botocore import httpchecksum
 from botocore.awsrequest import AWSHTTPConnection, AWSHTTPSConnection
 from botocore.httpsession import URLLib3Session
 
 from ifmatch import OpenFailed
 from ifmatch.toolkit import forks, sending
+
+ALGORITHMS = {name.upper() for name in getattr(httpchecksum, "_SUPPORTED_CHECKSUM_ALGORITHMS", ("sha1", "sha256"))}
+"""The checksums that botocore can compute, which depends on its version and on whether awscrt is installed."""
 
 _USED = ("_pool_classes_by_scheme", "_manager", "_proxy_managers", "_verify", "_socket_options")
 _installing = forks.PerProcess(threading.Lock)
@@ -93,6 +97,12 @@ def checksum_in_header(context: dict[str, Any]) -> None:
     """Over TLS botocore would send it after the body, under a Content-Encoding that some servers store."""
     if isinstance(algorithm := context.get("checksum", {}).get("request_algorithm"), dict):
         algorithm["in"] = "header"
+
+
+def drop_default_checksum(context: dict[str, Any]) -> None:
+    """One that a hook of the caller's has asked for stays."""
+    if context.get("checksum", {}).pop("request_algorithm_header", None):
+        context["checksum"].pop("request_algorithm", None)
 
 
 def sign_with(context: dict[str, Any], credentials: object) -> None:

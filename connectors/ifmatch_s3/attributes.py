@@ -5,6 +5,7 @@
     tags        {key: value}
     acl         {permission: [grantee]}, if it is more than the owner's full control
     owner       the canonical id of the object's owner, unless that is known to be these credentials' account
+    checksum    the algorithm of the object's checksum, unless that is boto3's default, CRC32
     hidden      the `trust` ids of what these credentials may not read
     spellings   {name: value} for user metadata that was served in another form than plain ASCII
     lost        why a write cannot carry everything over
@@ -32,6 +33,7 @@ CROWDED = 60
 """Python's HTTP client reads at most 100 headers. With this many names, the trail could be the one too many."""
 
 _NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+")
+CHECKSUM = re.compile(r"x-amz-checksum-(crc\w+|sha\d+|md5|xxhash\d+)")
 
 ENCRYPTION = (
     "x-amz-server-side-encryption",
@@ -74,10 +76,17 @@ def record_of(headers: Mapping[str, str], body: bytes | None, more: Mapping[str,
             texts[short] = text_of(value)
             if texts[short] != value or not (value.isascii() and value.isprintable()):
                 spellings[short] = value
+    if algorithm := checksum_in(headers):
+        extra["checksum"] = algorithm
     if spellings:
         extra["spellings"] = spellings
     attributes = Attributes(headers.get("content-type"), _encoding(headers.get("content-encoding")), texts, extra)
     return Record(headers.get("etag"), body, None, attributes, headers.get(TRAIL, ""))
+
+
+def checksum_in(headers: Mapping[str, str]) -> str | None:
+    found = {each[1].upper() for each in map(CHECKSUM.fullmatch, headers) if each} - {"CRC32"}
+    return max(found, default=None)
 
 
 def to_headers(attributes: Attributes, trail: str) -> dict[str, str]:
@@ -85,7 +94,7 @@ def to_headers(attributes: Attributes, trail: str) -> dict[str, str]:
     extra = attributes.extra
     if "lost" in extra:
         raise NotWritten("unsupported", f"{extra['lost']}. To write without it, name the attributes in the Put")
-    if strange := extra.keys() - CARRIED - {"tags", "acl", "owner", "hidden", "spellings"}:
+    if strange := extra.keys() - CARRIED - {"tags", "acl", "owner", "checksum", "hidden", "spellings"}:
         raise NotWritten("unsupported", f"S3 has no place for the attribute {min(map(str, strange))!r}")
     try:
         headers = _headers(attributes, trail)
@@ -108,7 +117,9 @@ def among(headers: Mapping[str, str]) -> dict[str, str]:
 
 def _headers(attributes: Attributes, trail: str) -> dict[str, str]:
     extra = attributes.extra
-    if not all(isinstance(each, str) for each in (*extra.get("hidden", ()), extra.get("owner", ""))):
+    if not all(
+        isinstance(each, str) for each in (*extra.get("hidden", ()), extra.get("owner", ""), extra.get("checksum", ""))
+    ):
         raise TypeError
     headers = {name: value for name, value in extra.items() if name in CARRIED}
     headers |= metadata_headers(attributes.metadata, extra.get("spellings", {}), trail)

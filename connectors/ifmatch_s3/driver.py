@@ -191,18 +191,22 @@ class S3Driver(Driver):
     def _put(self, key: str, attempt: Attempt, condition: Mapping[str, str]) -> Reply:
         assert attempt.body is not None
         headers = self._subresources.headers_for(key, attempt)
+        kept = (attempt.attributes or Attributes()).extra
+        checksum = self.transport.checksum_for(kept.get("checksum"))
         if attempt.multipart:
-            response = multipart.upload(self.transport, key, attempt.body, headers, condition)
+            response = multipart.upload(self.transport, key, attempt.body, headers, condition, checksum)
         else:
-            response = self.transport.send("PutObject", {**headers, **condition}, Key=key, Body=attempt.body.read())
+            body = attempt.body.read()
+            response = self.transport.send("PutObject", {**headers, **condition}, checksum=checksum, Key=key, Body=body)
         # S3 gives every upload an ETag. A success without one is someone else's, such as a proxy's sign-in page.
         if not (response.ok and (etag := response.parsed.get("ETag"))):
             return response.failed_write()
         may_be_locked = self._subresources.written(key, etag, response, created=attempt.condition is None)
         hooked = response.sent is not None and attributes.among(response.sent) != attributes.among(headers)
         whole = response.connected and not (may_be_locked or hooked) and self._stores_as_sent(attempt)
-        kept = (attempt.attributes or Attributes()).extra
         more = {name: kept[name] for name in ("tags", "acl", "hidden") if kept.get(name)}
+        if checksum != "CRC32" and (stored := attributes.checksum_in(response.headers) or kept.get("checksum")):
+            more["checksum"] = stored
         headers |= {name: response.headers[name] for name in attributes.ENCRYPTION if name in response.headers}
         state = attributes.record_of(headers | {"etag": etag}, attempt.body.data if whole else None, more)
         return Committed(state, response.provider)

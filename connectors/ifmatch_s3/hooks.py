@@ -38,6 +38,8 @@ class Call:
     """To sign with, in place of the client's."""
     query: str = ""
     """For a subresource that this boto3 has no call for."""
+    has_md5: bool = False
+    """It then goes without boto3's default checksum."""
 
     context: dict[str, Any] | None = None
     """botocore's, which tells this call's events from those of a call that is made on the way. None if a test double
@@ -115,6 +117,8 @@ def _set_headers(model: Any, params: dict[str, Any], context: dict[str, Any], **
             headers.pop("Expect", None)
         if call.credentials:
             _sdk.sign_with(context, call.credentials)
+        if call.has_md5:
+            _sdk.drop_default_checksum(context)
         _sdk.checksum_in_header(context)
 
 

@@ -43,6 +43,7 @@ _AWS_HOST = re.compile(
 )
 # boto3 sends these elsewhere than the client's endpoint.
 _NOT_S3_ITSELF = re.compile(r":s3-(outposts|object-lambda):|--o[lp]-s3$")
+_CHECKSUM_MODE = "x-amz-checksum-mode"
 _NONE: Mapping[str, str] = {}
 
 
@@ -99,12 +100,27 @@ class Transport:
         self.origin = _origin(self.client.meta.endpoint_url)
         self.is_aws = is_aws(self.client.meta.endpoint_url) and not _NOT_S3_ITSELF.search(bucket)
         self.is_directory_bucket = bucket.endswith(("--x-s3", "--xa-s3"))
-        self.sends_crc32: bool = self.client.meta.config.request_checksum_calculation == "when_supported"
+        config = self.client.meta.config
+        self._default_checksum = "CRC32" if config.request_checksum_calculation == "when_supported" else None
+        # A client that is set otherwise may be so for a server that refuses the header.
+        self._asks_for_checksums = self.is_aws or config.response_checksum_validation == "when_supported"
         self._members: dict[str, dict[str, tuple[str, str]]] = {}
 
     def offers(self, operation: str) -> bool:
         """Whether this version of boto3 has the call."""
         return hasattr(self.client, xform_name(operation))
+
+    def checksum_for(self, kept: str | None) -> str | None:
+        """The algorithm to upload with so that an object keeps its own, or None for MD5 alone. Raises `NotWritten`."""
+        if not kept or kept in _sdk.ALGORITHMS:
+            return kept or self._default_checksum
+        if kept == "CRC64NVME":  # which nobody need have chosen: AWS computes it for an upload that has no other
+            return None if self.is_aws else self._default_checksum
+        raise NotWritten(
+            "unsupported",
+            f"the object has a {excerpt(kept)} checksum, which this boto3 cannot compute. Install the latest "
+            "boto3[crt] or, to write without it, name the attributes in the Put",
+        )
 
     def send(
         self,
@@ -114,18 +130,23 @@ class Transport:
         commits: bool = True,
         download: bool = True,
         query: str = "",
+        checksum: str | None = None,
         **params: Any,
     ) -> Response:
         """One request, named as in S3's API. Raises `NotSent` or `NoReply`. `headers` have lower-case names.
 
-        Without `download`, an object's body is left unread. `query` is added to the URL.
+        Without `download`, an object's body is left unread. `query` is added to the URL. `checksum` is for a `Body`.
         """
         if operation != "ListBuckets":
             params["Bucket"] = self.bucket
         if self.requester_pays:
             headers = {**headers, "x-amz-request-payer": "requester"}
         body = params.get("Body")
-        if body is not None and not self.sends_crc32:
+        if self._asks_for_checksums and operation in ("GetObject", "HeadObject"):
+            headers = {**headers, _CHECKSUM_MODE: "ENABLED"}
+        if checksum not in (None, self._default_checksum):
+            params["ChecksumAlgorithm"] = checksum
+        if body is not None and checksum is None:
             # A bucket with Object Lock insists on a checksum.
             params["ContentMD5"] = b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
         # MinIO hangs up a moment after it refuses an upload, unannounced. The next write would be ambiguous.
@@ -137,6 +158,7 @@ class Transport:
             guard=partial(_sdk.guarded, write=commits, timeout=self.timeout, hangs_up=hangs_up),
             credentials=self._own and self._own.renewed,
             query=query,
+            has_md5="ContentMD5" in params,
         )
         response = self._call(call, params)
         if response.ok and operation == "GetObject":
@@ -173,7 +195,7 @@ class Transport:
         members, others = self._members[operation], {}
         for name, value in headers.items():
             member, kind = members.get(name, ("", ""))
-            if kind == "string":
+            if kind == "string" and name != _CHECKSUM_MODE:  # which no stub's expected parameters would name
                 params[member] = value
             elif kind == "boolean" and value in ("true", "false"):
                 params[member] = value == "true"

@@ -50,7 +50,8 @@ class S3Target(Target):
         return {"server": server, "endpoint": str(self.upstream), "region": excerpt(self._region, 100)}
 
     def overwrite(self, name: str, body: bytes) -> None:
-        self._transport.insist("PutObject", Key=self.driver.prefix + name, Body=body, ContentType="application/json")
+        key, checksum = self.driver.prefix + name, self._transport.checksum_for(None)
+        self._transport.insist("PutObject", checksum=checksum, Key=key, Body=body, ContentType="application/json")
 
     def remove(self, name: str) -> None:
         self._transport.insist("DeleteObject", Key=self.driver.prefix + name)
