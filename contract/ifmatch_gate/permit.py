@@ -17,7 +17,7 @@ from .decide.case import Case
 from .errors import NoEffect, ToolFailed, cause_of
 from .review.request import Request
 from .state import receipts
-from .state.records import Entry, Receipt
+from .state.records import Copy, Entry, Receipt
 from .turns import Turn
 
 DEFERRED = "The client has reported no result. The call was declined or cancelled, is running, or ran unseen."
@@ -47,6 +47,7 @@ class Permit:
         self._reads = entry.decision.action.reversibility_class == "read"
         self._lock = threading.RLock()
         self._receipt: Receipt | None = None
+        self._replaced: observe.Replaced | None = None
 
     @property
     def is_journalled(self) -> bool:
@@ -66,6 +67,18 @@ class Permit:
         if observed is not None:
             return self.observe(lambda: effect_in(result, observed))
         return self._conclude(None)
+
+    def finish_file(self, result: Any, replaced: observe.Replaced) -> Receipt:
+        """As `finish`, for a tool that wrote some time after the gate saved its file."""
+        looks, first = self._case.looks, self._entry.saved
+        if looks and len(looks.before) == 1:
+            self._replaced = replaced
+        receipt = self.finish(result)
+        journal = self._context.journal()
+        if first and self._entry.saved != first and (journal.entry(self._entry.id) or self._entry).saved != first:
+            for part in journal.records.part_names(first.body):
+                journal.records.delete(part)
+        return receipt
 
     def observe(self, look: Callable[[], Effect]) -> Receipt:
         """The call returned, and `look` asks the system for its effect. If it cannot say, the effect is unknown."""
@@ -138,13 +151,15 @@ class Permit:
 
     def _findings(self, look: Callable[[], Effect] | None) -> Iterator[_Finding]:
         looks = self._case.looks
-        steps: list[Callable[[], _Finding]] = []
+        steps: list[Callable[[], _Finding | None]] = []
+        steps += [self._compare_replaced] if self._replaced else []
         steps += [self._read_again] if looks and looks.reader else []
         steps += [self._list_again] if looks and looks.watched else []
         steps += [lambda: self._reported(look())] if look else []
         for step in steps:
             try:
-                yield step()
+                if finding := step():
+                    yield finding
             except Exception as error:
                 cause = f"{error}." if isinstance(error, Unclear) else cause_of(error)
                 yield _Finding("unknown", f"Its effect could not be observed: {cause}", {})
@@ -159,6 +174,28 @@ class Permit:
         reference = effect.audit_event_ref and excerpt(effect.audit_event_ref, 200)
         seen = {"observed_target": target, "observed_count": effect.count, "audit_event_ref": reference}
         return _judged(matches, detail, "reported", **seen)
+
+    def _compare_replaced(self) -> _Finding | None:
+        looks, replaced = self._case.looks, self._replaced
+        assert looks is not None and replaced is not None
+        differs = replaced.differs_from(looks.before[0])
+        if differs is None:
+            detail = "Whether the file changed between the first read and the write is not known."
+            return _Finding("unobserved", f"{detail} The saved copy would lack such an edit.", {})
+        if not differs:
+            return None
+        detail = "The file was changed after the gate read it, and before the call wrote it. "
+        if newer := replaced.in_place_of(looks.before[0]):
+            looks.before = (newer,)
+            body = self._context.journal().records.put_blob(observe.to_bytes(looks.before))
+            saved = Copy(version=observe.version(looks.before), attributes={}, body=body)
+            self._entry = self._entry.model_copy(update={"saved": saved})
+            detail += "The saved copy is now the changed text, as the tool reported it."
+        else:
+            detail += "The saved copy is from before that change."
+        if newer and replaced.is_kept and not self.decision.approval.required:
+            return _Finding("unobserved", detail, {})
+        return _judged(False, detail, "reported")
 
     def _read_again(self) -> _Finding:
         looks = self._case.looks

@@ -116,10 +116,14 @@ class Run:
             entry = entry.model_copy(update={"decision": entry.decision.model_copy(update={"approval": approval})})
         case = assess.assess(context, self._load(), call)
         made = case.action
+        detail = None
         if (made.method, made.target, made.count) != (action.method, action.target, action.count):
             detail = (
                 f"It was made on {made.count} in '{made.target}', and {action.count} in '{action.target}' was allowed."
             )
+        elif assess.has_left_its_capability(context.policy, case):
+            detail = f"No capability covers the file that '{made.target}' now leads to. A link may have changed."
+        if detail:
             receipt = receipts.receipt(entry, context.now(), "mismatch", detail, matches_approval=False)
             raise Halted(context.journal().finish(entry, receipt), None)
         if entry.saved and (reader := Reader.of(context.policy.methods[call.method].observer, None)):

@@ -213,6 +213,87 @@ def test_a_file_write_is_saved_checked_and_undone_by_the_command_in_its_review(c
     assert command(*shlex.split(entry["undo"])[1:], cwd="/").returncode == 0 and path.read_text() == "first"
 
 
+@pytest.fixture
+def file_tool(tmp_path):
+    """Runs a tool on project/a, in this process, with `meanwhile` between the first event and the write."""
+    for name in "gate", "project", "outside":
+        (tmp_path / name).mkdir()
+    held = WHOLE.replace('Write, target: "*"', f'Write, target: "{tmp_path}/project/*"')
+    held = held.replace("  Write:", "  Write: &file") + '  - {method: Edit, target: "*"}\n'
+    held = held.replace("  drop_table:", "  Edit: {<<: *file, observer: {local_file: true}}\n  drop_table:")
+    (tmp_path / "gate/policy.yaml").write_text(held)
+    path = tmp_path / "project/a"
+
+    def use(tool, response, meanwhile=lambda: None):
+        assert gate.drill_observed(tool, str(tmp_path / "s")).passed
+        given = json.loads(event(tool, file_path=str(path), content="ours")) | {"cwd": str(path.parent)}
+        run, call = gate.run(hook.ACTOR, "session-1"), Call(tool, given["tool_input"], folders=(given["cwd"],))
+        assert hook._before(run, call, given) == {}
+        meanwhile()
+        path.write_text("ours")
+        hook._after(run, call, given | {"hook_event_name": "PostToolUse", "tool_response": response})
+        return gate.review("session-1").entries[-1]
+
+    with Gate(tmp_path / "gate/policy.yaml") as gate:
+        use.gate, use.path = gate, path
+        yield use
+
+
+def updated(original):
+    return {"type": "update", "originalFile": original}
+
+
+@pytest.mark.parametrize(
+    ("tool", "first", "response", "result", "restored"),
+    [
+        ("Write", b"a\n", updated("a\nb\n"), "mismatch", b"a\nb\n"),
+        ("Write", b"\xef\xbb\xbfa\r\n", updated("a\nb\n"), "mismatch", b"\xef\xbb\xbfa\r\nb\r\n"),
+        ("Write", b"\xff\xfea\0", updated("\ufeffb"), "mismatch", b"\xff\xfeb\0"),
+        ("Write", None, updated("b"), "mismatch", b"b"),
+        ("Write", None, updated(None), "mismatch", None),
+        ("Write", b"a", {"type": "create", "originalFile": None}, "mismatch", b"a"),
+        ("Write", b"a\xe9", updated("b\ufffd"), "mismatch", b"a\xe9"),
+        ("Edit", b"a", {"originalFile": "b"}, "applied", b"b"),
+        ("Write", b"\xef\xbb\xbfa\r\n\xe9\n", updated("\ufeffa\n\ufffd\n"), "applied", b"\xef\xbb\xbfa\r\n\xe9\n"),
+        ("Write", b"", {"type": "create", "originalFile": None}, "applied", b""),
+        ("Edit", None, {"originalFile": ""}, "applied", None),
+    ],
+)
+def test_the_text_that_a_tool_replaced_is_what_a_restore_puts_back(file_tool, tool, first, response, result, restored):
+    if first is not None:
+        file_tool.path.write_bytes(first)
+    entry = file_tool(tool, response)
+    assert (entry.receipt.result, file_tool.gate.run(hook.ACTOR).is_halted()) == (result, result == "mismatch")
+    assert "not known" not in entry.receipt.detail
+    file_tool.gate.restore_observed(entry.id, by="dana")
+    assert (file_tool.path.read_bytes() if file_tool.path.exists() else None) == restored
+
+
+@pytest.mark.parametrize("response", [updated(None), {}, "done"])
+def test_a_receipt_says_so_if_the_tool_does_not_report_what_it_replaced(file_tool, response):
+    file_tool.path.write_text("a")
+    receipt = file_tool("Write", response).receipt
+    assert receipt.result == "applied" and "not known" in receipt.detail
+
+
+def test_a_large_copy_that_is_replaced_leaves_nothing_behind(file_tool):
+    file_tool.path.write_text(os.urandom(100_000).hex())
+    records = file_tool.gate.records
+
+    def has_parts():
+        return any("part" in name for name in records.store.keys())
+
+    def meanwhile():
+        assert has_parts()
+
+    assert file_tool("Write", updated("b"), meanwhile).receipt.halts and not has_parts()
+
+
+def test_a_link_that_appears_after_the_decision_halts_the_run(file_tool, tmp_path):
+    entry = file_tool("Write", {"type": "create"}, lambda: file_tool.path.symlink_to(tmp_path / "outside/a"))
+    assert entry.receipt.result == "mismatch" and "link" in entry.receipt.detail
+
+
 def test_a_tool_that_the_policy_does_not_list_passes_unless_it_is_the_servers_or_touches_the_gate(claude, tmp_path):
     assert claude("PreToolUse", "Read", {"file_path": "/a"}) == {}
     assert "does not list" in claude("PreToolUse", "mcp__operations__new", {"a": 1})["permissionDecisionReason"]

@@ -129,7 +129,7 @@ def _after(run: Run, call: Call, event: Event) -> dict[str, Any]:
 
 def _receipt(run: Run, call: Call, event: Event) -> Receipt | None:
     from ..decide.guesses import SHELLS
-    from ..decide.observe import result_of
+    from ..decide.observe import Replaced, result_of
 
     if not event.get("tool_use_id") or (permit := run.resume(call, event["tool_use_id"])) is None:
         return None
@@ -137,7 +137,13 @@ def _receipt(run: Run, call: Call, event: Event) -> Receipt | None:
         response = event["tool_response"]
         if isinstance(response, dict) and response.get("interrupted") is True:
             return permit.lose("It was interrupted.")
-        return permit.finish(result_of(response) if event["tool_name"].startswith("mcp__") else response)
+        if event["tool_name"].startswith("mcp__"):
+            return permit.finish_file(result_of(response), Replaced())
+        # `originalFile` is null for a new file, and also for one that is too large to include.
+        told = response if isinstance(response, dict) and event["tool_name"] in ("Write", "Edit") else {}
+        text = "" if told.get("type") == "create" else told.get("originalFile")
+        existed, is_kept = told.get("type") == "update", event["tool_name"] == "Edit"
+        return permit.finish_file(response, Replaced(text if isinstance(text, str) else None, existed, is_kept))
     if event.get("is_interrupt"):
         return permit.lose("It was interrupted.")
     # A command that ran to its end is no less known for a status other than 0, as when a test fails.

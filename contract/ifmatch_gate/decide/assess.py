@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from ifmatch import BadDocument
@@ -13,7 +14,7 @@ from ifmatch.toolkit.masking import excerpt, printable
 
 from ..context import Context, excerpted
 from ..errors import GateError
-from ..policy.capabilities import Capability, closest, matches
+from ..policy.capabilities import Capability, Covers, closest, matches
 from ..policy.model import SAVED_VERSIONS, Method, Policy
 from ..policy.values import CLASSES, Category, Class, stamp, stricter
 from ..review import diffs
@@ -22,7 +23,7 @@ from ..state.account import Charge, budget_key
 from ..state.journal import RunRecord
 from ..state.records import Approval
 from ..state.storage import MAX_COPY
-from . import guesses, observe, shell
+from . import guesses, links, observe, shell
 from .call import MAX_TARGET, Call, Unclear, count_of, guesses_count, targets_of, texts_in
 from .case import Blocked, Case, Unsaved
 from .evidence import Inquiry
@@ -66,13 +67,29 @@ def examine(
 
 
 def governing(
-    policy: Policy, capabilities: tuple[Capability, ...], name: str, target: str, *, in_shell: bool = False
+    policy: Policy, capabilities: tuple[Capability, ...], name: str, target: str, covers: Covers = matches
 ) -> Capability | None:
     if (method := policy.methods.get(name)) is None:
         return None
     ours = (each for each in capabilities if each.method == name)
     held = (each for each in ours if each.holds(policy.server, policy.environment, method.class_))
-    return closest(held, target, shell.covers if in_shell else matches)
+    return closest(held, target, covers, links.resolved_pattern if covers is links.covers_file else str)
+
+
+def _covers(call: Call, method: Method, *, in_shell: bool) -> Covers:
+    if in_shell:
+        return partial(shell.covers, folders=call.folders)
+    if method.observer and method.observer.local_file and not call.is_resource:
+        return links.covers_file
+    return partial(links.covers_name, folders=call.folders)
+
+
+def has_left_its_capability(policy: Policy, case: Case) -> bool:
+    """For a call on local files that was allowed earlier."""
+    name = case.action.method
+    if not ((method := policy.methods.get(name)) and method.observer and method.observer.local_file):
+        return False
+    return not all(governing(policy, policy.capabilities, name, each, links.covers_file) for each in case.parts)
 
 
 def touches_the_gate(context: Context, call: Call, *, writes: bool, commands: tuple[str, ...] = ()) -> bool:
@@ -146,11 +163,11 @@ def _divide(context: Context, case: Case, call: Call, method: Method, commands: 
     """Find the parts of a case. A command is taken whole where a capability spells it out."""
     only_reads: dict[str, bool] = {}
     for target in case.targets.names:
-        parts, covers = [target], matches
+        parts, covers = [target], _covers(call, method, in_shell=target in commands)
         if target in commands:
             # With this mark in front, only the capability `*` covers it.
             parts = shell.parts(target, bash=call.method != "PowerShell") or [shell.UNPARSED + target]
-            covers, case.in_shell = shell.covers, case.in_shell.union(parts)
+            case.in_shell = case.in_shell.union(parts)
         found = {
             part: not part.startswith(shell.UNPARSED) and any(covers(each, part) for each in method.reads)
             for part in parts
@@ -194,9 +211,10 @@ def _charges(
             raise Blocked(reason, "Hand the work back to the parent run.", "a new child run from the parent")
         covered: dict[Capability, list[str]] = {}
         for part in case.parts:
-            capability = governing(policy, capabilities, call.method, part, in_shell=part in case.in_shell)
+            covers = _covers(call, method, in_shell=part in case.in_shell)
+            capability = governing(policy, capabilities, call.method, part, covers)
             if capability is None:
-                raise _no_capability(context, case, call, part)
+                raise _no_capability(context, case, call, part, covers)
             covered.setdefault(capability, []).append(part)
         for capability, parts in covered.items():
             # Where the targets are the objects, a capability answers for its own.
@@ -215,16 +233,19 @@ def _what(context: Context, case: Case, part: str) -> str:
     return f"{case.action.method} on '{excerpt(case.shown(context, part), 200)}' in {context.policy.environment}"
 
 
-def _no_capability(context: Context, case: Case, call: Call, part: str) -> Blocked:
+def _no_capability(context: Context, case: Case, call: Call, part: str, covers: Covers) -> Blocked:
     what, step = (
         _what(context, case, part),
         "Keep to the targets that the run holds, or ask the policy's owner for this one.",
     )
     reason = f"The run has no capability for {what}."
-    patterns = (each.target for each in context.policy.capabilities if each.method == call.method)
+    patterns = [each.target for each in context.policy.capabilities if each.method == call.method]
+    as_text = shell.covers if part in case.in_shell else matches
     if part.startswith(shell.UNPARSED):
         reason += " The gate cannot tell the parts of this shell command."
         step = "Write it as simpler commands."
+    elif any(as_text(each, part) and not covers(each, part) for each in patterns):
+        reason += " A symbolic link leads out of what the capability covers."
     elif part in case.in_shell and any(matches(each, part) and not shell.covers(each, part) for each in patterns):
         reason += " A `*` in a program's name, a variable's value or a path covers only that, written out plainly."
         reason += " Nor does one cover arguments by which a builtin could set or run something."

@@ -5,6 +5,7 @@ A read and a call are two requests, so this is not atomic: a change that falls b
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
 from collections import Counter
@@ -225,6 +226,44 @@ class Looks:
         if method.watch is not None and tools is not None:
             looks.watched = Watched(method.watch, tools, targets, arguments)
         return looks
+
+
+@dataclass(frozen=True, slots=True)
+class Replaced:
+    """A tool's word on what a local file held at the moment of its write."""
+
+    text: str | None = None
+    """Empty if there was no file, and None if it does not say. Line ends may have become LF, and a BOM be missing."""
+    existed: bool = False
+    is_kept: bool = False
+    """The tool changed a part of that text, and left the rest."""
+
+    def differs_from(self, seen: Seen) -> bool | None:
+        if self.text is None:
+            return True if self.existed and seen.state is None else None
+        return _plain(self.text) != _plain(_text_of(seen)[0])
+
+    def in_place_of(self, seen: Seen) -> Seen | None:
+        """The text in the form that the file had. None if there is none, or it is not exact."""
+        if not self.text or "\ufffd" in self.text:
+            return None
+        (old, encoding), text = _text_of(seen), self.text
+        if old.count("\r\n") * 2 > old.count("\n") and "\r\n" not in text:
+            text = text.replace("\n", "\r\n")
+        if old.startswith("\ufeff") and not text.startswith("\ufeff"):
+            text = "\ufeff" + text
+        return replace(seen, state=text.encode(encoding, "surrogatepass").decode(errors="surrogateescape"))
+
+
+def _text_of(seen: Seen) -> tuple[str, str]:
+    """A file as an editor reads it, and its encoding."""
+    data = str(seen.state or "").encode(errors="surrogateescape")
+    encoding = "utf-16-le" if data.startswith(codecs.BOM_UTF16_LE) else "utf-8"
+    return data.decode(encoding, "replace"), encoding
+
+
+def _plain(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
 def is_lossy(observation: Observation) -> bool:

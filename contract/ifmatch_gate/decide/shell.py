@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import glob
+import os
 import re
 import shlex
 import unicodedata
 from collections.abc import Iterator
 from functools import cache
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from ..policy.capabilities import matches
+from . import links
 from .bash_builtins import evaluates
 
 if TYPE_CHECKING:
@@ -19,6 +23,7 @@ UNPARSED = "\0"
 """Marks a command whose parts cannot be told."""
 
 _LONGEST_PATHS = 2**16
+_MOST_FILES = 50_000
 
 _ONE_COMMAND = re.compile(r"[\w ./=:,+*?%-]*+")
 # The parser and bash split these differently: control characters, other spaces, and a line continued within a word.
@@ -66,8 +71,11 @@ def parts(command: str, *, bash: bool = True) -> list[str] | None:
         return None
 
 
-def covers(pattern: str, name: str) -> bool:
-    """As `matches`, but a `*` within a program's name, a variable's value or a path does not reach beyond it."""
+def covers(pattern: str, name: str, folders: tuple[str, ...] = ()) -> bool:
+    """As `matches`, but a `*` within a program's name, a variable's value or a path does not reach beyond it.
+
+    With the `folders` where the command starts, a path does not do so through a link either.
+    """
     if not matches(pattern, name):
         return False
     given, part = unicodedata.normalize("NFC", pattern[:-1]), unicodedata.normalize("NFC", name)
@@ -82,17 +90,32 @@ def covers(pattern: str, name: str) -> bool:
     if all(map(_ASSIGNMENT.match, before)):
         # `ps*` is not `psql`, nor `ps=1 rm x`.
         return bool(re.match(r"(?:\s|\Z)" if begun[-1].isalnum() else r"[\w./+-]*+(?<!/\.\.)(?:\s|\Z)", rest))
-    return _are_within(begun, rest) if "/" in begun or before in ([">"], ["<"]) else True
+    if "/" in begun or before in ([">"], ["<"]):
+        return _are_within(begun, rest, folders, follow=before[0] != "rm")  # which removes a link, and not its file
+    return True
 
 
-def _are_within(begun: str, rest: str) -> bool:
+def _are_within(begun: str, rest: str, folders: tuple[str, ...], *, follow: bool) -> bool:
     """Whether each word, as the program will get it, is a path that begins so."""
     try:
         words = shlex.split(begun + rest) if len(rest) <= _LONGEST_PATHS and not _EXPANDS.search(rest) else []
     except ValueError:
         return False
     pattern = re.sub("[\"']", "", begun) + "*"
-    return bool(words) and all(matches(pattern, each) and not _MAY_CLIMB.search(each) for each in words)
+    if not (words and all(matches(pattern, each) and not _MAY_CLIMB.search(each) for each in words)):
+        return False
+    paths = list(islice((path for word in words for path in _expanded(word, folders)), _MOST_FILES + 1))
+    pattern = os.path.expanduser(pattern)
+    return len(paths) <= _MOST_FILES and all(
+        links.stays_within(pattern, each, folders, follow=follow) for each in paths
+    )
+
+
+def _expanded(word: str, folders: tuple[str, ...]) -> Iterator[str]:
+    """The word, and at least the files that it would match. Python reads brackets otherwise than bash does."""
+    yield (path := os.path.expanduser(word))
+    for folder in folders:
+        yield from glob.iglob(re.sub(r"\[[^/]*", "*", path), root_dir=folder)
 
 
 @cache

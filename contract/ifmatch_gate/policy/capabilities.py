@@ -68,9 +68,16 @@ class Grant(Model):
     expires_at: datetime
 
 
-def closest(capabilities: Iterable[Capability], target: str, covers: Callable[[str, str], bool]) -> Capability | None:
+Covers = Callable[[str, str], bool]
+
+
+def closest(
+    capabilities: Iterable[Capability], target: str, covers: Covers, spelled: Callable[[str], str] = str
+) -> Capability | None:
     """The one that governs a target: the most specific, so that overlapping capabilities do not add up."""
     found = [each for each in capabilities if covers(each.target, target)]
     return min(
-        found, key=lambda each: (each.target.endswith("*"), -len(each.target), each.max_affected_objects), default=None
+        found,
+        key=lambda each: (each.target.endswith("*"), -len(spelled(each.target)), each.max_affected_objects),
+        default=None,
     )
