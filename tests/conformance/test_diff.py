@@ -41,7 +41,7 @@ def test_only_a_check_that_got_worse_fails(diff, old, new, status):
 def test_an_upgrade_is_shown_with_its_labels_version_and_uses(diff):
     old, new = (
         report_with({"race-create": "pass"}, title="before"),
-        report_with({"stale-delete": "fail"}, title="after"),
+        report_with({"stale-update": "fail"}, title="after"),
     )
     result = diff(old, replace(new, run=replace(new.run, server={"server": "Store", "version": "10.0"})))
     for part in ["Old  before", "New  after", "server version  9.9 -> 10.0", "leases  fit -> unfit", "REGRESSION"]:

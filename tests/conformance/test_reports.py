@@ -72,7 +72,8 @@ def test_uses_name_only_checks_that_exist():
     ("failing", "unfit"),
     [
         ([], []),
-        (["stale-delete", "update-missing"], ["leases", "agent-edits"]),
+        (["stale-delete", "update-missing"], ["agent-edits"]),
+        (["cut-update"], ["leases", "agent-edits"]),
         (["multipart-create-existing"], ["table-commits", "agent-edits"]),
         (["stale-update"], ["manifests", "leases", "agent-edits"]),
         (["reply-dropped"], ["agent-edits"]),
@@ -107,8 +108,8 @@ def test_a_store_seen_to_check_and_then_write_is_fit_for_nothing(caused_by, lock
 
 
 def test_a_declared_lack_counts_only_where_it_is_needed():
-    found = uses(report_with(dict.fromkeys(["stale-delete", "aba", "validator-returned"], "unsupported")))
-    assert (found["leases"], found["manifests"], found["agent-edits"]) == ("unsupported", "pass", "pass")
+    found = uses(report_with(dict.fromkeys(["listing", "stale-delete", "aba", "validator-returned"], "unsupported")))
+    assert (found["manifests"], found["leases"], found["agent-edits"]) == ("unsupported", "pass", "pass")
 
 
 @pytest.mark.parametrize(
@@ -242,11 +243,11 @@ def test_a_long_timeline_keeps_the_steps_that_show_the_failure():
     [
         ("lock-files", {}, "pass", "FIT FOR LOCK-FILES  1 failed"),
         ("leases", {}, "fail", "UNFIT FOR LEASES  1 failed"),
-        ("leases", {"stale-delete": ""}, "pass", "NO NEW FAILURE FOR LEASES"),
+        ("leases", {"stale-update": ""}, "pass", "NO NEW FAILURE FOR LEASES"),
     ],
 )
 def test_one_use_can_decide(use, accepted, decision, last_line):
-    report = report_with({"stale-delete": "fail"}, use=use, accepted=accepted)
+    report = report_with({"stale-update": "fail"}, use=use, accepted=accepted)
     assert (report.decision, printed(report).splitlines()[-1].startswith(last_line)) == (decision, True)
     suite = ElementTree.fromstring(junit.render(report))[0]
     assert (suite.get("failures") == suite.get("errors") == "0") == (decision == "pass")

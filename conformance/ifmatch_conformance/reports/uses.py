@@ -43,12 +43,11 @@ _UPDATES = (
     "validator-accepted",
     "validator-returned",
 )
-_DELETES = ("update-missing", "stale-delete", "race-delete", "overtaken-delete", "create-after-delete")
 _NUMBERED_FILES = ("aborted-upload", "held-upload-read", "listing", "listing-pages", "awkward-bodies")
 _ONE_REQUEST_RACES = ("race-update", "race-large", "race-processes")
 NEVER_SENT_BY_IFMATCH = ("copy-stale-update",)
 # Where one of these is unsupported, the work cannot be done. Another lack, such as no ETag from a PUT, costs no safety.
-_OPERATIONS = ("create-existing", "stale-update", "stale-delete", "create-after-delete", "listing")
+_OPERATIONS = ("create-existing", "stale-update", "create-after-delete", "listing")
 
 USES = (
     # Terraform takes its lock with If-None-Match, and releases it with a plain delete.
@@ -72,11 +71,12 @@ USES = (
         "Create each numbered manifest once, and advance a boundary file by compare-and-swap.",
         (*_CREATES, *_UPDATES, *_NUMBERED_FILES),
     ),
+    # `Store.lease` releases by an update, and never deletes.
     Use(
         "leases",
         "Leases",
-        "Create, renew and release, each only if nobody else has since.",
-        (*_CREATES, *_UPDATES, *_DELETES, "history", "cut-create", "cut-update", "cut-delete"),
+        "Create a lease, and renew, release or take it by an update, each only if nobody else has since.",
+        (*_CREATES, *_UPDATES, "history", "cut-create", "cut-update"),
         needs_real_faults=True,
     ),
     Use(
