@@ -78,6 +78,20 @@ def test_the_connector_reports_the_hooks_refusal(origin):
         store.mutate("refused", ABSENT, Put("forbidden"))
 
 
+@pytest.mark.parametrize("call", ["mutate", "update"])
+def test_the_connector_says_that_a_refusal_has_closed_its_id(origin, call):
+    def write(body):
+        with ifmatch.open(f"{origin}/documents/", trust=True, **OPTIONS["documents"]) as store:
+            if call == "mutate":
+                return store.mutate(call, ABSENT, Put(body), operation_id=call)
+            return store.update(call, lambda seen: Put(body), create=True, operation_id=call)
+
+    with pytest.raises(NotWritten, match=r"invalid.*not allowed.*new id"):
+        write("forbidden")
+    with pytest.raises(NotWritten, match="new id"):
+        write("corrected")
+
+
 def test_a_resources_life(web, path):
     assert [web.get(path).status_code, web.put(path, json={"stock": 1}).status_code] == [404, 428]
     created = web.put(path, json={"stock": 1}, headers=CREATE)
@@ -97,9 +111,12 @@ def test_a_resources_life(web, path):
 
 
 def test_a_routes_own_change_is_replayed_although_it_holds_the_time(web):
-    headers = {"If-Match": web.put("/rows/noted", json={}, headers=CREATE).headers["ETag"], "Idempotency-Key": "note"}
-    texts = ["forbidden", "hello", "hello", "other"]
-    replies = [web.post("/rows/noted/note", json={"text": text}, headers=headers) for text in texts]
+    headers = {"If-Match": web.put("/rows/noted", json={}, headers=CREATE).headers["ETag"]}
+    texts = [("forbidden", "refused"), ("hello", "note"), ("hello", "note"), ("other", "note")]
+    replies = [
+        web.post("/rows/noted/note", json={"text": text}, headers=headers | {"Idempotency-Key": key})
+        for text, key in texts
+    ]
     assert [each.status_code for each in replies] == [422, 204, 204, 422]
     got = web.get("/rows/noted")
     assert (got.json()["data"]["note"], got.headers["ETag"]) == ("hello", replies[1].headers["ETag"])

@@ -134,6 +134,7 @@ async def test_a_refusal_is_a_4xx_and_writes_nothing(serve, store, method, on_lo
     request = web.build_request(method, "doc", json={"n": 2}, headers=MERGE | current(store) | KEY)
     reply = await web.send(request)
     assert (reply.status_code, words in reply.json()["detail"], stored(store)) == (status, True, {"n": 1})
+    request.headers["Idempotency-Key"] = "8"
     assert (await serve(store, validate=lambda proposal: True).send(request)).status_code == 204
 
 
@@ -210,6 +211,62 @@ async def test_a_hook_refuses_a_retry_only_once_the_first_attempt_cannot_land(se
     assert (await refuses.send(request)).status_code == 504
     del store.driver.lookup
     assert ((await refuses.send(request)).status_code, held.land(), stored(store)) == (422, False, {"n": 1})
+
+
+REFUSING = [
+    ({"validate": lambda proposal: False}, 422),
+    ({"validate": raising(HTTPException(412, "not now"))}, 412),
+    ({"max_body": 1}, 413),
+]
+
+
+@pytest.mark.parametrize(("options", "status"), REFUSING)
+@pytest.mark.parametrize("label", [{}, {"Ifmatch-Request": "mine"}])
+async def test_a_refusal_in_another_process_shuts_out_the_first_attempt(serve, store, options, status, label):
+    web, held = serve(store), store.faults.unknown_outcome(committed=False)
+    request = web.build_request("PUT", "doc", json=22, headers=current(store) | KEY | label)
+    assert (await web.send(request)).status_code == 504
+    assert (await serve(store.restarted(), **options).send(request)).status_code == status
+    assert (held.land(), stored(store)) == (False, {"n": 1})
+    for again in (await web.send(request), await web.put("doc", json=3, headers=current(store) | KEY)):
+        assert (again.status_code, "Send a new key" in again.text) == (422, True)
+
+
+@pytest.mark.parametrize(("dropped", "options"), [("", {"max_body": 1}), ("If-Match", {}), ("Content-Type", {})])
+async def test_a_retry_that_cannot_be_read_is_no_4xx_if_its_key_has_committed(serve, store, dropped, options):
+    request = serve(store).build_request("PATCH", "doc", json={"n": 2}, headers=MERGE | current(store) | KEY)
+    assert (await serve(store).send(request)).status_code == 204
+    request.headers.pop(dropped, None)
+    reply = await serve(store.restarted(), **options).send(request)
+    assert (reply.status_code, "has committed" in reply.text) == (504, True)
+
+
+async def test_a_refused_create_cannot_land_once_the_name_is_free_again(serve, store):
+    held = store.faults.unknown_outcome(committed=False)
+    assert (await serve(store).put("new", headers=CREATE | KEY)).status_code == 504
+    await serve(store).put("new", headers=CREATE)
+    assert (await serve(store.restarted()).put("new", headers=CREATE | KEY)).status_code == 412
+    store.rival.update("new", lambda seen: Delete())
+    assert (held.land(), store.read("new")) == (False, None)
+
+
+async def test_a_stale_version_leaves_its_key_free(serve, store):
+    stale = current(store)
+    store.rival.update("doc", lambda seen: Put.json(2))
+    replies = [await serve(store).put("doc", json=3, headers=tag | KEY) for tag in (stale, current(store))]
+    assert [each.status_code for each in replies] == [412, 204]
+
+
+@pytest.mark.parametrize("reason", ["busy", "throttled"])
+async def test_a_refusal_that_may_pass_promises_nothing_and_leaves_the_key_free(serve, store, reason):
+    store.faults.refuse_write(reason=reason)
+    assert [(await serve(store).put("new", headers=CREATE | KEY)).status_code for _ in range(2)] == [503, 201]
+
+
+async def test_a_key_that_the_store_has_closed_is_not_called_an_outage(serve, store):
+    store.faults.drop_request(times=None)
+    for _ in range(2):
+        assert "Send a new key" in (await serve(store).put("new", headers=CREATE | KEY)).text
 
 
 async def test_a_key_needs_a_ledger(serve):

@@ -27,6 +27,7 @@ _STATUSES: dict[Reason, int] = {
 
 # The one cause that speaks only of the client's request and the document. Any other may name a table, a path or a host.
 _BAD_PATCH = ("the patch cannot be applied", "the patch nests")
+_CLOSED = "its id is now closed; use a new id"
 
 
 def reply(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
@@ -39,13 +40,23 @@ def reply_to(error: HTTPException | ReadFailed) -> Response:
     return reply(problem.status_code, problem.detail, problem.headers)
 
 
-def key_reused() -> HTTPException:
-    return HTTPException(422, "This Idempotency-Key was already used for another request. Nothing was written.")
+class KeyReused(HTTPException):
+    def __init__(self) -> None:
+        super().__init__(422, "This Idempotency-Key was already used for another request. Nothing was written.")
+
+
+def key_closed() -> HTTPException:
+    return HTTPException(
+        422,
+        "This Idempotency-Key is closed, as its request was refused or given up. Nothing was written. Send a new key.",
+    )
 
 
 def not_written(error: NotWritten) -> HTTPException:
     if error.reason == "operation_id_reused":
-        return key_reused()
+        return KeyReused()
+    if error.detail.endswith(_CLOSED):
+        return key_closed()
     if error.detail.startswith(_BAD_PATCH):
         return HTTPException(_STATUSES[error.reason], str(error))
     return _withheld(error, _STATUSES[error.reason], "Nothing was written")

@@ -55,8 +55,10 @@ def intent_of_request(request: Request, body: bytes | None, change: Change) -> t
     return "route", request.method, request.scope["path"], request.scope["query_string"].decode("latin-1"), *sent
 
 
-def find(store: Store, resource: str, key: RelayedId, *, seal: bool = False) -> LedgerEntry | None:
-    return look_up(store, resource, Receipt(store.actor, key, key.request), seal=seal)
+def find(request: Request, store: Store, resource: str, key: str, *, seal: bool = False) -> LedgerEntry | None:
+    """The ledger's entry. For a key that is not bound, a seal holds the request's label alone."""
+    bound_to = key.request if isinstance(key, RelayedId) else f"{_label(request) or ''}."
+    return look_up(store, resource, Receipt(store.actor, key, bound_to), seal=seal)
 
 
 def record_sender(request: Request, store: Store, resource: str, key: str) -> None:
@@ -72,14 +74,13 @@ def answer(request: Request, store: Store, resource: str) -> Response:
     key = _checked(request.query_params[protocol.OPERATION])
     if (label := _label(request)) is None:
         raise HTTPException(400, f"Send the {protocol.REQUEST} header that the write had.")
-    asked = RelayedId(key, f"{label}.")
-    entry = find(store, resource, asked)
-    committed = entry is not None and entry.committed and entry.request.startswith(asked.request)
+    entry = find(request, store, resource, key)
+    committed = entry is not None and entry.committed and entry.request.startswith(f"{label}.")
     # Any other entry shuts out this actor's request. To say "never committed" takes the same of every other actor.
     shuts_out = not committed and (entry is not None or request.method == "POST")
     final = shuts_out and Senders(store, resource, key, label).bar_others()
     if final and entry is None:
-        entry = find(store, resource, asked, seal=True)
+        entry = find(request, store, resource, key, seal=True)
     # Another app's ledger behind this one does not show its requests, and the store's own callers give no label.
     held, dot, _ = entry.request.partition(".") if entry else ("", "", "")
     if entry and not _LABEL.fullmatch(held or "none"):

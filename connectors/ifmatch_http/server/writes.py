@@ -22,6 +22,7 @@ from ifmatch import (
     TargetMissingOrReplaced,
     UnknownOutcome,
 )
+from ifmatch.driver import LedgerEntry
 from ifmatch.toolkit import formats
 from ifmatch.toolkit.formats import RelayedId
 
@@ -35,8 +36,15 @@ _HOW = (
     "its ETag in If-Match, or create it by a PUT with 'If-None-Match: *'. 'If-Match: *' names no version."
 )
 
+_MAY_PASS = (408, 423, 425, 429)
+"""These ask for the same request again, so they cannot close its key."""
+
 _running: dict[tuple[int, str, str], Write] = {}
 """The writes of this process that have a key, by driver, actor and key."""
+
+
+class _Conflict(HTTPException):
+    """The request's own condition is false. A hook may give the same status for reasons of its own."""
 
 
 class Write:
@@ -58,30 +66,35 @@ class Write:
         self._given = change
         self._validate = validate
         self._max_body = max_body
-        self._conditions = conditions = Conditions.of(request.headers)
         self._key = replays.key_of(request, store)
         self._chunks: list[bytes] | None = None
         self._value: object = None
-        puts = request.method == "PUT" if change is None else isinstance(change, Put)
-        if conditions.match is None and not (conditions.creates and puts):
-            raise HTTPException(428, _HOW)
-        self.needs_body = request.method != "DELETE" if change is None else self._key is not None
-        if change is None and self.needs_body:
-            uploads.check_headers(request)
+        self._refusal: HTTPException | None = None
+        """One that came before `serve`, where the ledger can be asked."""
+        self.needs_body = False
+        try:
+            self._check_headers()
+        except HTTPException as refusal:
+            self._refusal = refusal
 
     async def receive(self) -> None:
         try:
             self._chunks = await uploads.receive(self._request, self._max_body)
+        except HTTPException as refusal:
+            self._refusal = refusal
         except RuntimeError:  # Starlette's word for a body that a form parser has used up
             if self._given is None:
                 raise
 
     def serve(self) -> Response:
         request, store, chunks = self._request, self._store, self._chunks
-        if (change := self._given) is None:
-            change, value = uploads.change_of(request.method, request.headers, chunks or [], self._max_body)
-            self._value = value if self._validate else None
-            del value  # it is several times the size of the body
+        try:
+            change = self._change()
+        except HTTPException as refusal:
+            if self._key is not None and self._commit_under(self._key, refusal):
+                detail = "A request with this key has committed, and this one cannot be compared with it"
+                raise HTTPException(504, f"{detail} (status {refusal.status_code}). GET the resource.") from None
+            raise
         if self._key is None:
             return self._write(change, None)
         if self._given is None:
@@ -97,30 +110,80 @@ class Write:
         finally:
             del _running[turn]
 
+    def _check_headers(self) -> None:
+        request, change = self._request, self._given
+        self._conditions = conditions = Conditions.of(request.headers)
+        puts = request.method == "PUT" if change is None else isinstance(change, Put)
+        if conditions.match is None and not (conditions.creates and puts):
+            raise HTTPException(428, _HOW)
+        if change is None and request.method != "DELETE":
+            uploads.check_headers(request)
+        self.needs_body = request.method != "DELETE" if change is None else self._key is not None
+
+    def _change(self) -> Change:
+        if self._refusal is not None:
+            raise self._refusal
+        if self._given is not None:
+            return self._given
+        change, value = uploads.change_of(
+            self._request.method, self._request.headers, self._chunks or [], self._max_body
+        )
+        self._value = value if self._validate else None  # it is several times the size of the body
+        return change
+
     def _write_or_replay(self, change: Change, key: RelayedId) -> Response:
         store, resource = self._store, self._resource
         replays.record_sender(self._request, store, resource, key)
         try:
             return self._write(change, key)
         except HTTPException as refusal:
-            if refusal.status_code >= 500:
-                raise
-            # The refusal speaks for this call. The client asks about its key, which an earlier call may have committed.
-            self._end_doubt(key)
-            entry = replays.find(store, resource, key)
-            if entry is None or not entry.committed:
+            if refusal.status_code >= 500 or (entry := self._commit_under(key, refusal)) is None:
                 raise
             if entry.request != key.request:
-                raise problems.key_reused() from None
+                raise problems.KeyReused from None
             return self._success(reads.version_in(entry.state, store, resource), replayed=True)
 
-    def _end_doubt(self, key: RelayedId) -> None:
-        """An earlier attempt that ended as unknown may still be on its way, so it is shut out before any refusal."""
-        for operation in self._store.unresolved():
-            if (operation.id, operation.request) == (key, key.request):
-                with suppress(NotWritten):
-                    if isinstance(outcome := self._store.resolve(operation), UnknownOutcome):
-                        raise _unknown(outcome, key)
+    def _commit_under(self, key: str, refusal: HTTPException) -> LedgerEntry | None:
+        """The key's commit, or None if the refusal may be sent. Raises what must be sent in its place.
+
+        A refusal speaks for this call. The client asks about its key, under which a call in any process may have
+        committed, or may still be on its way.
+        """
+        request, store, resource = self._request, self._store, self._resource
+        may_pass, is_conflict = refusal.status_code in _MAY_PASS, isinstance(refusal, _Conflict)
+        closes = not (may_pass or (is_conflict and self._conflict_leaves_key_free()))
+        entry = replays.find(request, store, resource, key, seal=closes)
+        if not may_pass and self._end_doubt(key):
+            entry = entry or replays.find(request, store, resource, key)
+        if entry is not None and entry.committed:
+            return entry
+        if entry is not None and (may_pass or isinstance(refusal, problems.KeyReused)):
+            raise problems.key_closed()
+        if may_pass:
+            raise HTTPException(503, "Not now. Send the same request again, with the same key.", refusal.headers)
+        if entry is None and not (is_conflict or isinstance(refusal, problems.KeyReused)):
+            detail = f"This attempt was refused (status {refusal.status_code}), but the ledger cannot close its key"
+            raise HTTPException(504, f"{detail}. An earlier one may have committed, or may yet.")
+        return None
+
+    def _conflict_leaves_key_free(self) -> bool:
+        """A unique version never comes back, so no other attempt can meet the condition either. Absence can.
+
+        A client that labels its requests seals its own doubt, and the connector's `update` plans again under one key.
+        """
+        never_again = self._store.guarantees.unique_versions and not self._conditions.creates
+        return never_again or protocol.REQUEST in self._request.headers
+
+    def _end_doubt(self, key: str) -> bool:
+        """Settles this process's own attempts of the request that ended as unknown. False if there are none."""
+        if not isinstance(key, RelayedId):
+            return False
+        earlier = [each for each in self._store.unresolved() if (each.id, each.request) == (key, key.request)]
+        for operation in earlier:
+            with suppress(NotWritten):
+                if isinstance(outcome := self._store.resolve(operation), UnknownOutcome):
+                    raise _unknown(outcome, key)
+        return bool(earlier)
 
     def _write(self, change: Change, key: RelayedId | None) -> Response:
         conditions = self._conditions
@@ -142,7 +205,7 @@ class Write:
                 raise HTTPException(502, "The store behind this server asks for a condition that it cannot be given.")
         # No ETag: a client that had the new tag without the new body could only overwrite with it.
         what = "already exists" if conditions.creates else "is not at a version that If-Match names"
-        raise HTTPException(412, f"The resource {what}. Nothing was written. GET it, and decide again.")
+        raise _Conflict(412, f"The resource {what}. Nothing was written. GET it, and decide again.")
 
     def _mutate(self, change: Change, key: RelayedId | None) -> Outcome | None:
         """None if the resource is at none of the listed versions."""
@@ -186,4 +249,4 @@ def _unknown(outcome: UnknownOutcome, key: str | None) -> HTTPException:
 
 def _gone(change: Change) -> HTTPException:
     # A condition counts only where the request would otherwise succeed (RFC 9110, 13.2.1), as a PUT would.
-    return HTTPException(412 if isinstance(change, Put) else 404, "The resource does not exist. Nothing was written.")
+    return _Conflict(412 if isinstance(change, Put) else 404, "The resource does not exist. Nothing was written.")

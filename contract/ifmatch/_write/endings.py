@@ -90,7 +90,10 @@ def _unknown(request: Request, evidence: Evidence, provider: Provider) -> Unknow
 
 def _not_written(last: Reply | None, evidence: Evidence) -> NotWritten:
     if evidence.proof is Proof.SEALED:
-        return NotWritten("unreachable", "the operation never committed, and its id is now closed; use a new id")
+        closed = "the operation never committed, and its id is now closed; use a new id"
+        if isinstance(last, Rejected) and not evidence.facts.doubt:  # a server closes the id of a write that it rejects
+            return NotWritten(last.reason, f"{last.detail}; {closed}", last.provider)
+        return NotWritten("unreachable", closed)
     if isinstance(last, Rejected):
         return NotWritten(last.reason, last.detail, last.provider)
     if (error := evidence.unreadable) and not (last and evidence.latest):
