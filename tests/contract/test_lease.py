@@ -325,6 +325,15 @@ def test_on_lost_may_release(new_store, model, clock):
     assert answers == [True] and stored(model)["holder"] is None
 
 
+def test_an_on_lost_that_tries_to_exit_is_not_silent(new_store, clock, monkeypatch):
+    reports = []
+    monkeypatch.setattr(threading, "excepthook", lambda report: reports.append(report.exc_value))
+    attempt(new_store(), on_lost=sys.exit)
+    clock.now = 54
+    until(lambda: reports)
+    assert "cannot end the process" in str(reports[0])
+
+
 def test_a_deleted_document_ends_the_lease_and_tokens_still_rise(new_store, model, clock):
     lease, watcher = attempt(new_store()), new_store()
     assert attempt(watcher) is None
@@ -419,7 +428,7 @@ def test_one_lease_is_acquired_again_only_after_its_release(new_store):
         *({"ttl": each} for each in (0, -1, "15", None, True, float("nan"), float("inf"))),
         *({"timeout": each} for each in (-1, "1", float("nan"))),
         *({"holder": each} for each in ("", 1, "a\nb", "x" * 201)),
-        *({"on_lost": each} for each in (1, asyncio.sleep)),
+        *({"on_lost": each} for each in (1, asyncio.sleep, divmod)),
     ],
     ids=str,
 )

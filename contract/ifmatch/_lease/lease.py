@@ -39,7 +39,7 @@ class BaseLease:
             raise ValueError("`holder` is a name of printable characters")
         if holder is not None and len(holder) > _LONGEST_HOLDER:
             raise ValueError(f"`holder` has at most {_LONGEST_HOLDER} characters")
-        if not (on_lost is None or callable(on_lost)) or inspect.iscoroutinefunction(on_lost):
+        if not (on_lost is None or _is_plain_callback(on_lost)):
             raise TypeError("`on_lost` is a plain function that takes no arguments; a task can await wait_lost()")
         self.resource = site.resource
         self._site = site
@@ -174,6 +174,17 @@ def _is_done(future: Future[Any], timeout: float | None) -> bool:
     except (TimeoutError, RuntimeError) as error:  # an interrupt within the future's lock comes out as the latter
         signals.reraise(error)
     return future.done()
+
+
+def _is_plain_callback(function: Callable[[], object]) -> bool:
+    """Checked early, as the first call may be months away."""
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return False
+    except ValueError:  # a built-in with no signature
+        pass
+    return not inspect.iscoroutinefunction(function)
 
 
 def _is_seconds(given: object, least: float) -> bool:

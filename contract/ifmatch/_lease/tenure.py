@@ -141,6 +141,8 @@ class Tenure:
             self.ended.set_result(None)
             if self._on_lost is not None and self.token is not None and self.why_lost is not None:
                 self._on_lost()
+        except SystemExit as error:  # which a thread would drop in silence, while the old leader went on
+            raise RuntimeError("`on_lost` runs on a thread, where sys.exit() cannot end the process.") from error
         finally:
             self._active.discard(self)
             self._stopped.set()
