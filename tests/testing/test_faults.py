@@ -197,6 +197,17 @@ def test_a_fault_that_never_fired_fails_the_test():
         asyncio.run(run())
 
 
+def test_an_async_store_restarts_as_an_async_store():
+    async def run():
+        async with AsyncMemoryStore("s3", DOCUMENTS) as store:
+            store.faults.unknown_outcome(committed=True)
+            outcome = await store.update("doc", add_one)
+            async with store.restarted() as again:
+                return again.unresolved(), (await again.resolve(outcome.operation)).status
+
+    assert asyncio.run(run()) == ([], "applied")
+
+
 def test_an_unfired_fault_is_a_warning_where_it_cannot_be_raised():
     def fails():
         with MemoryStore("s3") as store, store.faults.lose_reply():

@@ -73,6 +73,9 @@ class AsyncMemoryStore(AsyncStore):
         self.faults = self.store.faults
         self.rival = self.store.rival
 
+    def restarted(self, **options: Any) -> AsyncStore:
+        return AsyncStore(self.store.restarted(**options))
+
     @classmethod
     async def open(cls, url: str, *, threads: int = 64, **options: Any) -> Self:
         raise OpenFailed("A memory store has no URL. Call AsyncMemoryStore(backend).")
