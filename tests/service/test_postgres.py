@@ -5,11 +5,13 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import psycopg
 import pytest
 
 import ifmatch
 from ifmatch import ABSENT, MergePatch, NotWritten, Put
 from ifmatch_conformance import open_target, run
+from ifmatch_http.server import StoreApp, anyone
 from tests.pages import ROOT, blocks
 from tests.servers.postgres_fixtures import postgres_site
 from tests.servers.processes import free_port, running
@@ -127,6 +129,18 @@ def test_a_refusal_by_the_database_does_not_describe_it(web, row):
     reply = web.put("/rows/bad", json=row, headers=CREATE)
     assert (reply.status_code, web.get("/rows/bad").status_code) == (422, 404)
     assert reply.json()["detail"] == "Nothing was written (invalid). The server's log has the cause."
+
+
+def test_a_name_that_no_row_can_have_is_the_clients_mistake(postgres):
+    from fastapi.testclient import TestClient
+
+    with postgres_site(postgres) as site:
+        with psycopg.connect(site.url) as connection:
+            connection.execute("CREATE TABLE orders (id int PRIMARY KEY); INSERT INTO orders VALUES (2)")
+        with ifmatch.open(f"{site.url}?table=orders") as store:
+            web = TestClient(StoreApp(store, authenticate=anyone))
+            replies = [web.get(f"/{name}") for name in ("2", "3", "abc", "02", "9" * 30, "2/2")]
+        assert [each.status_code for each in (*replies, web.get("/2"))] == [200, 404, 400, 400, 400, 400, 502]
 
 
 def test_the_manuals_service(postgres, monkeypatch):

@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ifmatch import AsyncStore, OpenFailed, ReadFailed, Store
+from ifmatch import AsyncStore, OpenFailed, Store
 from ifmatch.toolkit import names
 
 from . import reads, routes
@@ -53,7 +53,7 @@ class StoreApp:
             return
         try:
             response = await self._respond(Request(scope, receive))
-        except (HTTPException, ReadFailed, ClientDisconnect) as error:
+        except routes.REFUSALS as error:
             response = routes.refused(error)
         await response(scope, receive, send)
 

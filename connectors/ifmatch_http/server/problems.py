@@ -27,6 +27,9 @@ _STATUSES: dict[Reason, int] = {
 
 # The one cause that speaks only of the client's request and the document. Any other may name a table, a path or a host.
 _BAD_PATCH = ("the patch cannot be applied", "the patch nests")
+# Only a read shows that a name does not fit a table's key. The SQLSTATEs are PostgreSQL's for a bad number or date.
+_BAD_KEY = ("the name of that row is written", "a row's name has")
+_BAD_KEY_STATES = ("22003", "22007", "22008", "22P02")
 _CLOSED = "its id is now closed; use a new id"
 
 
@@ -46,10 +49,9 @@ class KeyReused(HTTPException):
 
 
 def key_closed() -> HTTPException:
-    return HTTPException(
-        422,
-        "This Idempotency-Key is closed, as its request was refused or given up. Nothing was written. Send a new key.",
-    )
+    # The connector knows a spent key by the word "already".
+    cause = "This Idempotency-Key is already closed, as its request was refused or given up"
+    return HTTPException(422, f"{cause}. Nothing was written. Send a new key.")
 
 
 def not_written(error: NotWritten) -> HTTPException:
@@ -63,6 +65,8 @@ def not_written(error: NotWritten) -> HTTPException:
 
 
 def read_failed(error: ReadFailed) -> HTTPException:
+    if error.reason == "invalid" and (error.detail.startswith(_BAD_KEY) or error.provider.code in _BAD_KEY_STATES):
+        return _withheld(error, 400, "This is no resource's name")
     status = 502 if error.reason in ("invalid", "too_large") else _STATUSES.get(error.reason, 502)
     return _withheld(error, status, "The read failed")
 

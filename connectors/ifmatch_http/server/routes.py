@@ -35,7 +35,7 @@ _ON_EVERY_REPLY = [
     (b"x-content-type-options", b"nosniff"),
 ]
 _ALLOW = {"Allow": "GET, HEAD, PUT, PATCH, DELETE, OPTIONS"}
-_REFUSALS = HTTPException, ReadFailed, ClientDisconnect
+REFUSALS = HTTPException, ReadFailed, ClientDisconnect
 
 
 async def respond(
@@ -61,7 +61,7 @@ async def respond(
         if work.needs_body:
             await work.receive()
         return finished(await to_thread.run_sync(work.serve, limiter=_limiter(_WRITERS)))
-    except _REFUSALS as error:
+    except REFUSALS as error:
         return refused(error)
 
 
@@ -88,7 +88,7 @@ def respond_sync(
         if work.needs_body:
             from_thread.run(work.receive)
         return finished(work.serve())
-    except _REFUSALS as error:
+    except REFUSALS as error:
         return refused(error)
 
 
