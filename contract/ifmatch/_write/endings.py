@@ -36,7 +36,7 @@ def outcome_of(step: Step, request: Request, evidence: Evidence) -> Outcome:
     if step is Step.UNKNOWN:
         return _unknown(request, evidence, provider)
     taken = isinstance(last, Rejected) and last.reason == "operation_id_reused" and step is Step.NOT_WRITTEN
-    if taken and operations.is_update(operation, request.location):
+    if taken and evidence.proof is not Proof.SEALED and operations.is_update(operation, request.location):
         detail = (
             f"The server has an earlier request under the id {operation.id!r}, and cannot say whether it committed. "
             f"Decide from what {name} holds."
