@@ -238,6 +238,17 @@ EXACT = {
         (put("/day", "2021-02-03"), "2020-01-01", "2021-02-03"),
         ({"op": "copy", "from": "/ref", "path": "/copy"}, "*a", "*a\ncopy: !Ref x"),
     ],
+    ("emptied.yaml", "a:  # on a\n  # why\n  b: 1\nc:\n- d: 1\n  # between\n  e: 2\n# next\n- 3\n"): [
+        (remove("/a/b"), "a:  # on a\n  # why\n  b: 1\n", "a: {}  # on a\n  # why\n"),
+        (put("/c/0", {}), "- d: 1\n  # between\n  e: 2\n", "- {}\n  # between\n"),
+        (put("/c", []), "c:\n- d: 1\n  # between\n  e: 2\n# next\n- 3\n", "c: []\n# next\n"),
+    ],
+    ("list.yaml", "- 1\n# between\n- 2\n"): [(put("", []), "- 1\n# between\n- 2\n", "[]\n# between\n")],
+    ("long-keys.yaml", "a:\n  ? b\n  : 1\n  c: 2\n"): [
+        (remove("/a/b"), "  ? b\n  : 1\n", ""),
+        (add("/a/d", {"e": 3}), "c: 2\n", "c: 2\n  d:\n    e: 3\n"),
+        (put("/a/b", [4]), ": 1\n", ":\n    - 4\n"),
+    ],
     ("pyproject.toml", TOML): [
         (put("/a", 2), "a = 1 ", "a = 2 "),
         (put("/b/c", "y"), "'x'", "'y'"),

@@ -273,8 +273,11 @@ class _Editor:
         if root is None:
             start = len(self._text) if self._text.strip() else 0
             yield Cut(start, len(self._text), written + "\n")
+            return
+        _check_replaceable(root)
+        if _is_emptied(root, change):
+            yield from self._empty(root, None, written)
         else:
-            _check_replaceable(root)
             yield Cut(root.start, root.end, written.replace("\n", "\n" + " " * self._column(root.start)))
 
     def _edit(self, node: _Node, delta: Delta) -> Iterator[Cut]:
@@ -294,7 +297,9 @@ class _Editor:
                 continue
             _check_replaceable(child)
             value = change.after if isinstance(change, Delta) else change
-            if node.style == "block":
+            if _is_emptied(child, change):
+                yield from self._empty(child, head, self._inline(value, None))
+            elif node.style == "block":
                 yield from self._replace_in_block(member, head, child, value, is_item=not node.keys)
             else:
                 gap = "" if child.start < child.end else " " if self._text[head - 1] == ":" else ": "
@@ -309,7 +314,7 @@ class _Editor:
         at = node.start
         for name, key, child in node.members():
             if key is not None:
-                start, head = key.start, after(_COLON, self._text, key.end)
+                start, head = self._key_start(key), after(_COLON, self._text, key.end)
             elif node.style == "block":
                 head = after(_DASH, self._text, at)
                 start = head - 1
@@ -317,6 +322,22 @@ class _Editor:
                 start = head = child.start
             at = child.end if child.start < child.end else head
             yield Member(name, start, at), head, child
+
+    def _key_start(self, key: _Node) -> int:
+        """With the `?` before it, which PyYAML writes for a long key."""
+        start = blanks_start(self._text, key.start)
+        return start - 1 if self._text.endswith("?", 0, start) else key.start
+
+    def _empty(self, block: _Node, head: int | None, written: str) -> Iterator[Cut]:
+        """Remove every member of a block, and keep the comments between them."""
+        text, members = self._text, [member for member, _, _ in self._members(block)]
+        if head is not None and begins_line(text, members[0].start):
+            yield Cut(head, head, " " + written)
+        else:
+            first = members.pop(0)
+            yield Cut(first.start, first.end, written)
+        for member in members:
+            yield Cut(blanks_start(text, member.start), next_line(text, member.end), "")
 
     def _replace_in_block(self, member: Member, head: int, old: _Node, value: Any, *, is_item: bool) -> Iterator[Cut]:
         text = self._text
@@ -432,7 +453,7 @@ class _Editor:
         for key, child in _nested_blocks(self._root) if self._root else ():
             if (not child.keys) not in steps:
                 start = next(self._members(child))[0].start
-                steps[not child.keys] = max(self._column(start) - self._column(key.start), 0)
+                steps[not child.keys] = max(self._column(start) - self._column(self._key_start(key)), 0)
         step = steps.get(False) or 2
         return step, steps.get(True, step)
 
@@ -456,6 +477,10 @@ def _stays(node: _Node, change: Any) -> bool:
     if node.style == "block":
         return bool(change.after)
     return bool(node.children or node.tag or node.anchor)
+
+
+def _is_emptied(node: _Node, change: Any) -> bool:
+    return node.style == "block" and isinstance(change, Delta) and not change.after
 
 
 def _check_replaceable(node: _Node) -> None:
