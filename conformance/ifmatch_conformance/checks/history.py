@@ -8,7 +8,7 @@ from collections import Counter
 from concurrent.futures import wait
 from functools import partial
 
-from ifmatch import Applied, Driver, Put, ReadFailed, Snapshot, Store, UnknownOutcome
+from ifmatch import Applied, Driver, NotWritten, Put, ReadFailed, Snapshot, Store, UnknownOutcome
 from ifmatch.toolkit.masking import excerpt
 
 from ..results import Failed, Inconclusive, Step
@@ -97,6 +97,8 @@ class _Writers:
         began = scene.now()
         answer = calls.call(scene, f"append {new}", partial(store.mutate, scene.name, seen, change), actor=actor)
         self.history.append(Append(actor, began, scene.now(), new, _RESULTS.get(type(answer), "not written")))
+        if isinstance(answer, NotWritten) and answer.reason == "throttled":
+            scene.rest()  # or such appends could use up the check before the backend takes another
 
     def _is_over(self) -> bool:
         appends, spent = self.appends, self._scene.now() - self._began
