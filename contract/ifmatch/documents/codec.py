@@ -23,6 +23,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 _PLAIN = frozenset((str, int, bool, type(None)))
 """Not `float`, whose entry `ExactNumber` would find."""
+_TEXT = frozenset((str,))
 
 _FENCE = os.urandom(16).hex()
 """`json` cannot write a number verbatim, so exact ones go through it as strings between two of these."""
@@ -125,6 +126,8 @@ def _fenced(value: Any, depth: int, exact: list[str]) -> Any:
             raise too_deep()
         if isinstance(value, (list, tuple)):
             return [item if type(item) in _PLAIN else _fenced(item, depth + 1, exact) for item in value]
+        if type(value) is dict and _PLAIN.issuperset(map(type, value.values())) and _TEXT.issuperset(map(type, value)):
+            return value
         for key in value:
             # `json` writes a number, a bool or None as a string where it is a key.
             if not isinstance(key, str) and (written := json.dumps(key)) in value:
