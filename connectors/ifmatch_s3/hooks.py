@@ -22,6 +22,7 @@ from ifmatch.toolkit.sending import Guard
 from . import _sdk
 from .attributes import METADATA, TRAIL, trail_beside
 from .replies import EXPIRED, PASSING
+from .turnstile import Turnstile
 
 
 @dataclass(slots=True)
@@ -48,6 +49,8 @@ class Call:
     """Of the signed request. While this is empty, nothing has been sent."""
     sent: Mapping[str, str] = field(default_factory=dict)
     """Its headers, by lower-case name."""
+    passage: threading.Lock | None = None
+    """The turnstile's lock, until the request is signed."""
     in_flight: ExitStack | None = None
     guarded: Guard | None = None
     status: int | None = None
@@ -78,11 +81,13 @@ def register(client: Any) -> None:
 
 
 @contextmanager
-def watching(call: Call) -> Iterator[None]:
+def watching(call: Call, turnstile: Turnstile | None) -> Iterator[None]:
     token = _call.set(call)
     try:
+        call.passage = turnstile.enter() if turnstile else None
         yield
     finally:
+        _let_next_in(call)
         _land(call)
         _call.reset(token)
 
@@ -90,6 +95,12 @@ def watching(call: Call) -> Iterator[None]:
 def _ours(context: object) -> Call | None:
     call = _call.get()
     return call if call and call.context is context else None
+
+
+def _let_next_in(call: Call) -> None:
+    lock, call.passage = call.passage, None
+    if lock:
+        lock.release()
 
 
 def _land(call: Call) -> None:
@@ -142,6 +153,7 @@ def _send_once(request: AWSRequest, **_: Any) -> None:
         raise ClientError(call.parsed, call.operation)
     call.url, call.sent, call.in_flight = url, headers, ExitStack()
     call.guarded = call.in_flight.enter_context(call.guard())
+    _let_next_in(call)
 
 
 def _signer(headers: Mapping[str, str]) -> tuple[str, str | None]:
