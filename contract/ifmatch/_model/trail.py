@@ -17,8 +17,9 @@ LENGTH = 64
 """The most entries. A driver keeps fewer where it has less room."""
 
 _HALF = 12
-_ENTRY = r"[\w-]{24}(?:[\w-]{8})?"
-_FORM = re.compile(rf"1:[\w-]{{24}}(?:\.[\w-]{{24}})*|2:(?:~[\w-]{{8}}|{_ENTRY})(?:\.{_ENTRY})*", re.ASCII)
+_DIGIT = "[A-Za-z0-9_-]"
+_ENTRY = f"(?:{_DIGIT}{{32}}|{_DIGIT}{{24}})"
+_FORM = re.compile(rf"1:{_DIGIT}{{24}}(?:\.{_DIGIT}{{24}})*|2:(?:~{_DIGIT}{{8}}|{_ENTRY})(?:\.{_ENTRY})*")
 
 
 def entries(trail: str) -> list[str]:

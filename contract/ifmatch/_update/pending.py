@@ -27,7 +27,7 @@ ENCLOSING: ContextVar[tuple[PendingUpdate, ...]] = ContextVar("ifmatch_enclosing
 """The updates within which this context began. A task can outlive them, so some may have ended."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Planned:
     """What a plan made of one state: a change, or else an answer that stands only if that state was real."""
 

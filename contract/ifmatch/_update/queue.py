@@ -319,13 +319,13 @@ class UpdateQueue:
     def _commit(self, write: SharedWrite) -> None:
         if write.request is None:
             try:
-                request = write.build() if write.is_intact else None
+                request = write.build()
             except NotWritten as error:
                 signals.reraise(error)
                 write.result = error
                 return
             with self._lock:
-                if request is None or not write.is_intact:
+                if not write.is_intact:
                     write.void = True
                     return
                 self._base = None
@@ -361,7 +361,7 @@ class UpdateQueue:
         """Answer or requeue the members of a write that has ended, or that has lost a member before it was sent."""
         sent = write.request is not None and write.request.sent
         # With no turn in progress, one that is sealed and has no result has lost the member that was sending it.
-        given_up = write.void or (write.request is not None and not sent) or all(call.ended for call in write.members)
+        given_up = write.void or (write.request is not None and not sent) or write.is_deserted
         if write.result is None and not given_up:
             return
         if not (isinstance(write.result, Applied | UnknownOutcome) or (sent and write.result is None)):

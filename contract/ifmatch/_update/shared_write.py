@@ -53,6 +53,10 @@ class SharedWrite:
     def is_intact(self) -> bool:
         return not any(call.ended for call in self.members)
 
+    @property
+    def is_deserted(self) -> bool:
+        return self._first.ended and all(call.ended for call in self.members)
+
     def close(self) -> None:
         self._closes = -math.inf
 

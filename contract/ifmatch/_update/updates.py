@@ -66,13 +66,7 @@ class Updates:
         """The queue for the call to `join`, or None if it has its result already. This does no I/O."""
         location = self._backend.locate(call.resource, NotWritten)
         call.store = self
-        enclosing = [each for each in ENCLOSING.get() if not each.ended]
-        same = [each for each in enclosing if each.store is self and each.resource == call.resource]
-        if any(each.planning for each in same):
-            raise NestedUpdate(
-                f"A plan for {call.resource!r} cannot update that resource itself. Return the change instead."
-            )
-        ENCLOSING.set((*enclosing, call))
+        interrupts = _enter(call)
         if isinstance(call.plan, Rebase):
             self._begin_rebase(call, call.plan, location, operation_id)
         elif operation_id is not None:
@@ -83,7 +77,7 @@ class Updates:
         if call.result is not None:
             return None
         # A signal handler that has interrupted an update cannot wait for it.
-        if not self._share or any(each.runner is threading.current_thread() for each in same):
+        if not self._share or interrupts:
             return UpdateQueue(self._backend, call.resource, location)
         with self._lock:
             if (queue := self._queues.get(call.resource)) is None:
@@ -189,6 +183,23 @@ class Updates:
             signals.reraise(error)
             return error
         return result if refusal is None else replace(refusal, operation=named.operation)
+
+
+def _enter(call: PendingUpdate) -> bool:
+    """Add the call to those that enclose this context. True if it has interrupted one for its resource."""
+    enclosing, interrupts = [], False
+    for each in ENCLOSING.get():
+        if each.ended:
+            continue
+        enclosing.append(each)
+        if each.store is call.store and each.resource == call.resource:
+            if each.planning:
+                raise NestedUpdate(
+                    f"A plan for {call.resource!r} cannot update that resource itself. Return the change instead."
+                )
+            interrupts |= each.runner is threading.current_thread()
+    ENCLOSING.set((*enclosing, call))
+    return interrupts
 
 
 def _is_no_change(result: Result) -> bool:

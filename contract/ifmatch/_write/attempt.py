@@ -62,6 +62,8 @@ class Request:
 
 def check_change(change: object, guarantees: Guarantees, *, creates: bool) -> None:
     """Refuse what could not be sent whatever the resource holds."""
+    if isinstance(change, Put):
+        return
     name = type(change).__name__
     if isinstance(change, NoChange):
         raise TypeError("NoChange is what a plan returns to `update`; with nothing to write, do not call `mutate`")
@@ -69,7 +71,7 @@ def check_change(change: object, guarantees: Guarantees, *, creates: bool) -> No
         raise TypeError(f"a change is a Put, Delete, MergePatch, JSONPatch or SetMetadata, not {name}")
     if isinstance(change, NativeChange) and not isinstance(change, guarantees.native_changes):
         raise NotWritten("unsupported", f"this connector does not take {name}")
-    if creates and not isinstance(change, Put | NativeChange):
+    if creates and not isinstance(change, NativeChange):
         raise NotWritten("invalid", f"{name} needs the version of an existing resource; to create one, use Put")
     if isinstance(change, SetMetadata) and not guarantees.metadata_covered:
         raise NotWritten("unsupported", "this backend's versions ignore metadata, so SetMetadata cannot be guarded")
