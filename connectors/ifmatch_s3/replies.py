@@ -46,6 +46,7 @@ class Response:
     parsed: Mapping[str, Any]
     """As boto3 returned or raised it."""
     raised: bool
+    origin: str
     status: int = 0
     """As it came. S3 sends the 200 of a slow request before it knows the result, so that can hold an error."""
     headers: Mapping[str, str] = field(default_factory=dict)

@@ -164,7 +164,7 @@ class Transport:
         )
         response = self._call(call, params)
         if response.ok and operation == "GetObject":
-            self._read_body(call, response, download=download)
+            self._read_body(response, download=download)
         elif self._own and not response.outdated and response.code in EXPIRED:
             response.outdated = self._own.renew(call.credentials)
         return response
@@ -221,7 +221,7 @@ class Transport:
                 parsed = call.parsed
             else:
                 raise self._failure(call, error) from None
-        response = Response(call.operation, self.bucket, parsed, raised)
+        response = Response(call.operation, self.bucket, parsed, raised, origin=self._origin_of(call))
         if call.url and call.status is not None:
             response.status, response.document, response.sent = call.status, call.body, call.sent
             response.headers = {name: _text(value) for name, value in call.served.items()}
@@ -269,7 +269,7 @@ class Transport:
         # The path goes first, as an @ in a key would pass for the end of a password.
         return _origin("/".join(call.url.split("/")[:3])) if call.url else self.origin
 
-    def _read_body(self, call: hooks.Call, response: Response, *, download: bool) -> None:
+    def _read_body(self, response: Response, *, download: bool) -> None:
         stream, length = response.parsed.get("Body"), response.headers.get("content-length")
         if stream is None:
             return
@@ -286,7 +286,7 @@ class Transport:
                 response.body = sending.read_body(iter(chunk, b""), length)
         except Exception as error:
             signals.reraise(error)
-            raise sending.failure(error, self._origin_of(call)) from None
+            raise sending.failure(error, response.origin) from None
         finally:
             # A connection that was read to its end is back in the pool by now. Any other cannot be used again.
             stream.close()

@@ -65,7 +65,7 @@ class UpdateQueue:
     def __init__(self, backend: Backend, resource: str, location: str) -> None:
         self._backend = backend
         self._resource = resource
-        self._location = location
+        self.location = location
         self._pacing = Pacing(backs_off=backend.driver.backs_off)
         self._shortest_trip = math.inf
         self.forget_threads()
@@ -174,7 +174,7 @@ class UpdateQueue:
         call, base = turn.call, turn.base
         assert base is not None
         seen = turn.write.snapshot() if turn.write else base.snapshot
-        planning = Planning(call, self._location, self._backend.driver.guarantees, seen, stored=turn.write is None)
+        planning = Planning(call, self.location, self._backend.driver.guarantees, seen, stored=turn.write is None)
         if base.snapshot and base.began >= call.arrived and (call.instance is None or call.create):
             call.instance = base.snapshot.instance
         return planning
@@ -197,7 +197,7 @@ class UpdateQueue:
             elif planned.answer is not None:
                 call.needs_read = True
             else:
-                self._write = SharedWrite(self._backend, self._location, base, call, planned)
+                self._write = SharedWrite(self._backend, self.location, base, call, planned)
             if self._write and call in self._write.members:
                 self.waiting.pop(call, None)
             if self._turn is turn:
@@ -208,7 +208,7 @@ class UpdateQueue:
         """Give the next turn, if the last has ended. `present` is the call whose thread this is."""
         if self._turn is None or self._turn.call.ended:
             self._turn = None
-            if self._write is not None:
+            if self._write is not None and self._write.has_ended:
                 self._settle(self._write)
             self._turn = self._next_turn(present)
         if (turn := self._turn) is not None and not turn.woken:
@@ -301,7 +301,7 @@ class UpdateQueue:
         if (pause := min(self._pacing.resume_at, call.deadline) - time.monotonic()) > 0:
             time.sleep(pause)
         try:
-            base = observed.read(self._backend.driver, self._resource, self._location, deadline=call.deadline)
+            base = observed.read(self._backend.driver, self._resource, self.location, deadline=call.deadline)
         except ReadFailed as error:
             if call.doubt is not None and error.reason in PASSING and call.may_replan():
                 call.mid_attempt = False
@@ -358,12 +358,8 @@ class UpdateQueue:
         return None, now
 
     def _settle(self, write: SharedWrite) -> None:
-        """Answer or requeue the members of a write that has ended, or that has lost a member before it was sent."""
+        """Answer or requeue the members of a write that has ended."""
         sent = write.request is not None and write.request.sent
-        # With no turn in progress, one that is sealed and has no result has lost the member that was sending it.
-        given_up = write.void or (write.request is not None and not sent) or write.is_deserted
-        if write.result is None and not given_up:
-            return
         if not (isinstance(write.result, Applied | UnknownOutcome) or (sent and write.result is None)):
             write.release()
         again = []

@@ -54,7 +54,10 @@ class SharedWrite:
         return not any(call.ended for call in self.members)
 
     @property
-    def is_deserted(self) -> bool:
+    def has_ended(self) -> bool:
+        """Asked between turns, when one that is sealed and not sent has lost the member that was to send it."""
+        if self.result is not None or self.void or (self.request is not None and not self.request.sent):
+            return True
         return self._first.ended and all(call.ended for call in self.members)
 
     def close(self) -> None:

@@ -64,7 +64,8 @@ class Updates:
 
     def begin(self, call: PendingUpdate, operation_id: str | Operation | None) -> UpdateQueue | None:
         """The queue for the call to `join`, or None if it has its result already. This does no I/O."""
-        location = self._backend.locate(call.resource, NotWritten)
+        queue = self._queues.get(call.resource) if isinstance(call.resource, str) else None
+        location = queue.location if queue else self._backend.locate(call.resource, NotWritten)
         call.store = self
         interrupts = _enter(call)
         if isinstance(call.plan, Rebase):

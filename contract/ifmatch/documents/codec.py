@@ -69,8 +69,7 @@ def loads(body: bytes | str, *, unique_keys: bool = False) -> Any:
 
 def dumps(value: Any, *, like: bytes = b"", sort_keys: bool = False) -> bytes:
     """Write JSON in UTF-8, or raise `BadDocument`. It is indented or compact if the UTF-8 document `like` is."""
-    indent = found[1].decode() if (found := _INDENT.match(like)) else None
-    compact = indent is None and _COMPACT.match(like) is not None
+    indent, compact = _layout_of(like) if like else (None, False)
     exact: list[str] = []
     try:
         text = _encoder(indent, compact, sort_keys).encode(_fenced(value, 1, exact))
@@ -100,6 +99,12 @@ def same(left: Any, right: Any) -> bool:
 
 def too_deep() -> BadDocument:
     return BadDocument("too_large", f"the document is nested more than {MAX_DEPTH} levels deep")
+
+
+def _layout_of(document: bytes) -> tuple[str | None, bool]:
+    """Its indent, and whether it is compact."""
+    indent = found[1].decode() if (found := _INDENT.match(document)) else None
+    return indent, indent is None and _COMPACT.match(document) is not None
 
 
 @lru_cache
