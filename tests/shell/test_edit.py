@@ -113,11 +113,28 @@ def test_the_markers_hold_all_three_texts_and_lose_no_line():
         assert (resolved(unopposed, 1), resolved(unopposed, 2)) == (ours, base)
 
 
-def test_an_emptied_file_cancels_the_edit(shell):
-    version = shell.create("a.yaml", b"a: 1\n")
-    done = shell("edit", "a.yaml", env=shell.editor(saves=b""))
+@pytest.mark.parametrize(
+    ("encoding", "left"), [("utf-8", ""), ("utf-8", "\n"), ("utf-8-sig", ""), ("utf-16", ""), ("utf-16", "\r\n")]
+)
+def test_an_emptied_file_cancels_the_edit(shell, encoding, left):
+    version = shell.create("a.yaml", "a: 1\n".encode(encoding))
+    done = shell("edit", "a.yaml", env=shell.editor(saves=left.encode(encoding)))
     assert (done.returncode, shell.read("a.yaml").version, next_steps(done)) == (2, version, [])
     assert list(shell.temporary.iterdir()) == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_text_that_was_saved_in_a_legacy_encoding_is_kept_and_not_written(shell, encoding):
+    version, saves = shell.create("a", "café\n".encode(encoding)), "cafés\n".encode("cp1252")
+    done = shell("edit", "a", env=shell.editor(saves=saves))
+    assert (done.returncode, shell.read("a").version) == (2, version)
+    assert (kept(done), "no longer Unicode" in done.stderr) == (saves, True)
+
+
+def test_a_final_newline_that_the_editor_adds_is_no_conflict(shell):
+    shell.create("a", BASE.rstrip())
+    done = shell("edit", "a", env=shell.editor(saves=OURS, meanwhile=("a", THEIRS.rstrip())))
+    assert (done.returncode, shell.read("a").body) == (0, b"A\nb\nc\nD")
 
 
 @pytest.mark.parametrize(
@@ -239,6 +256,12 @@ def view_of(name, body):
         (b"a\r\nb\nc\r\n", b"a\nb\nC\n", b"a\r\nb\nC\r\n"),
         ("a\n".encode("utf-16"), b"b\n", "b\n".encode("utf-16")),
         (b"\xff\x00\r\n", b"\xfe\x01\n", b"\xfe\x01\n"),
+        (b"token", b"another\n", b"another"),
+        (b"a\r\nb", b"a\r\nb\r\n", b"a\r\nb"),
+        (b"a\r\nb\nc", b"A\r\nb\nc\n", b"A\r\nb\nc"),
+        (b"a\rb", b"a\rb\n", b"a\rb"),
+        (b"a: 1", b"a: 1\nb: |\n  text\n", b"a: 1\nb: |\n  text\n"),
+        (b"a\n", b"a\n\n", b"a\n\n"),
     ],
 )
 def test_the_mark_and_the_line_ends_survive_the_editor(stored, typed, expected):

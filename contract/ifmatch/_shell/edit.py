@@ -13,6 +13,7 @@ from contextlib import suppress
 
 from .._model.changes import NoChange, Put
 from .._model.outcomes import Applied, Conflict, Snapshot, TargetMissingOrReplaced
+from ..documents import text
 from . import conflicts, contents, endings, streams
 from .endings import CONFLICT, DONE, NOT_WRITTEN, UNKNOWN, Document, Ending, Write, quoted
 from .lifetime import Job
@@ -57,7 +58,7 @@ class _Session:
             return Ending(NOT_WRITTEN, f"The editor {how}. Nothing was written.")
         if (saved := self._saved()) is None:
             return Ending(NOT_WRITTEN, f"The editor left no readable file at {self._path}. Nothing was written.")
-        if view.text and not saved:
+        if view.text and saved != view.text and _is_empty(saved):
             return Ending(NOT_WRITTEN, "An empty file cancels the edit. Nothing was written.")
         typed = view.as_saved(saved) if saved != view.text else saved
         if typed != view.text and (fault := self._fault_in(typed)):
@@ -68,6 +69,8 @@ class _Session:
         return ending
 
     def _fault_in(self, typed: bytes) -> str | None:
+        if text.decode(typed) is None and self._view.text and text.decode(self._view.text):
+            return "is no longer Unicode text, as when it is saved in Latin-1"
         if (line := conflicts.first_marker(typed)) and not conflicts.first_marker(self._view.text):
             return f"has a conflict marker on line {line}"
         cause = self._view.syntax_error(typed)
@@ -78,7 +81,7 @@ class _Session:
         if saved == self._settled != self._view.text:
             shutil.rmtree(self._folder, ignore_errors=True)
             return []
-        if saved in (self._settled, b"") and not self._editor_runs:
+        if saved is not None and (saved == self._settled or _is_empty(saved)) and not self._editor_runs:
             with suppress(OSError):
                 os.unlink(self._path)
                 os.rmdir(self._folder)
@@ -197,6 +200,12 @@ def _file_name(view: View) -> str:
     if view.is_rendered or ("." not in name and view.format in content_type):
         return f"{name.removesuffix(f'.{view.format}')}.{view.format}"
     return name
+
+
+def _is_empty(saved: bytes) -> bool:
+    """An editor leaves the byte-order mark in a file that was emptied, and some leave a line end."""
+    found = text.decode(saved)
+    return found is not None and not found.text.strip("\n")
 
 
 def _is_in_foreground() -> bool:

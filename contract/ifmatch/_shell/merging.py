@@ -62,6 +62,11 @@ class View:
         old, new = text.decode(self.text), text.decode(typed)
         if old is None or new is None or not old.text:
             return typed
+        # vi and nano end the last line unasked. After a new last line that can matter, as it does in a YAML block.
+        if new.text.endswith("\n") and not old.text.endswith("\n"):
+            _, has_lines, last = new.text[:-1].rpartition("\n")
+            if not has_lines or last == old.text.rpartition("\n")[2]:
+                new = new.edited([text.Cut(len(new.text) - 1, len(new.text), "")])
         if isinstance(old.line_ends, tuple) and isinstance(new.line_ends, tuple):
             return text.Text(new.text, old.encoding, old.bom, new.line_ends).encode()
         return old.edited([text.Cut(0, len(old.text), new.text)]).encode()
