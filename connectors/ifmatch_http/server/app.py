@@ -79,7 +79,7 @@ class StoreApp:
         routes.check_name(names.check_prefix, folder + prefix)
         if after:
             routes.check_name(names.check_name, folder + after)
-        return await reads.listing(self._store, folder, prefix, after)
+        return await reads.listing(request, self._store, folder, prefix, after)
 
     async def _actor(self, request: Request) -> str:
         authenticate = self._authenticate
@@ -88,6 +88,9 @@ class StoreApp:
         actor = await found if inspect.isawaitable(found) else found
         if not actor:
             raise HTTPException(401, "This server needs credentials.", {"WWW-Authenticate": self._challenge})
+        # A response or an error that was returned in place of being raised would otherwise let its caller read.
+        if not isinstance(actor, str):
+            raise TypeError(f"`authenticate` returned {type(actor).__name__}. Return the caller's name, or None.")
         return actor
 
 

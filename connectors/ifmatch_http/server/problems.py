@@ -30,6 +30,7 @@ _BAD_PATCH = ("the patch cannot be applied", "the patch nests")
 # Only a read shows that a name does not fit a table's key. The SQLSTATEs are PostgreSQL's for a bad number or date.
 _BAD_KEY = ("the name of that row is written", "a row's name has")
 _BAD_KEY_STATES = ("22003", "22007", "22008", "22P02")
+_NO_FILE = ("is a directory", "is not a regular file")
 _CLOSED = "its id is now closed; use a new id"
 
 
@@ -65,7 +66,8 @@ def not_written(error: NotWritten) -> HTTPException:
 
 
 def read_failed(error: ReadFailed) -> HTTPException:
-    if error.reason == "invalid" and (error.detail.startswith(_BAD_KEY) or error.provider.code in _BAD_KEY_STATES):
+    is_bad_key = error.detail.startswith(_BAD_KEY) or error.provider.code in _BAD_KEY_STATES
+    if error.reason == "invalid" and (is_bad_key or error.detail.endswith(_NO_FILE)):
         return _withheld(error, 400, "This is no resource's name")
     status = 502 if error.reason in ("invalid", "too_large") else _STATUSES.get(error.reason, 502)
     return _withheld(error, status, "The read failed")

@@ -53,14 +53,15 @@ def serve(request: Request, store: Store, resource: str) -> Response:
     raise HTTPException(404, "The resource does not exist. A PUT with 'If-None-Match: *' creates it.")
 
 
-async def listing(store: Store, folder: str, prefix: str, after: str) -> Response:
+async def listing(request: Request, store: Store, folder: str, prefix: str, after: str) -> Response:
     """The first page is fetched before the status is sent, so that a store that cannot list gets an error."""
     listed = await run_in_threadpool(store.keys, folder + prefix, after and folder + after)
     names = (name.removeprefix(folder) for name in listed)
     pages = iter(lambda: "".join(json.dumps(name) + "\n" for name in islice(names, _PAGE)), "")
     first = await run_in_threadpool(next, pages, "")
     headers = {RESUMED: "true"} if after else {}
-    return StreamingResponse(_to_the_end(chain([first], pages)), headers=headers, media_type=LISTING)
+    body = () if request.method == "HEAD" else _to_the_end(chain([first], pages))
+    return StreamingResponse(body, headers=headers, media_type=LISTING)
 
 
 def _to_the_end(pages: Iterator[str]) -> Iterator[str]:

@@ -16,6 +16,7 @@ from ..protocol import JSON_PATCH, MERGE_PATCH, media_type
 
 MAX_BODY = 64 * 2**20
 ACCEPT_PATCH = {"Accept-Patch": f"{MERGE_PATCH}, {JSON_PATCH}"}
+_ENCODINGS = ("", "identity", "gzip", "x-gzip", "deflate")
 
 
 def check_headers(request: Request) -> None:
@@ -42,13 +43,14 @@ def change_of(method: str, headers: Headers, chunks: list[bytes], max_body: int)
     """The change, and the value of a PUT's body if it was parsed here, or else None."""
     if method == "DELETE":
         return Delete(), None
+    # `decode_body` passes over a label that it does not know, which here would store the encoded bytes without it.
+    if (encoding := ",".join(headers.getlist("content-encoding")).lower()) not in _ENCODINGS:
+        raise HTTPException(415, "This Content-Encoding is not known.", {"Accept-Encoding": "gzip"})
     try:
-        body = formats.decode_body(b"".join(chunks), ",".join(headers.getlist("content-encoding")), max_body)
+        body = formats.decode_body(b"".join(chunks), encoding, max_body)
     except ReadFailed as error:
         if error.reason == "too_large":
             raise _too_large(max_body) from None
-        if error.reason == "unsupported":
-            raise HTTPException(415, "This Content-Encoding is not known.", {"Accept-Encoding": "gzip"}) from None
         raise HTTPException(400, f"Nothing was written: {error.detail}.") from None
     content_type = headers.get("content-type") or None
     try:

@@ -143,9 +143,11 @@ def test_patches(web, tags, headers, body, status, after):
         ({"Content-Encoding": "gzip"}, gzip.compress(b"plain"), 201),
         ({"Content-Encoding": "gzip"}, b"plain", 400),
         ({"Content-Encoding": "br"}, b"plain", 415),
+        ({"Content-Encoding": "base64"}, b"cGxhaW4=", 415),
+        ({"Content-Encoding": "Identity"}, b"plain", 201),
         ({"Content-Range": "bytes 0-4/10"}, b"plain", 400),
     ],
-    ids=["gzip", "not gzip", "br", "range"],
+    ids=["gzip", "not gzip", "br", "unregistered", "identity", "range"],
 )
 def test_a_body_is_stored_as_it_was_meant_or_not_at_all(web, headers, body, status):
     assert web.put("new", content=body, headers=CREATE | headers).status_code == status

@@ -8,12 +8,14 @@ import threading
 import httpx
 import pytest
 from starlette.exceptions import HTTPException
+from starlette.responses import Response
 
 import ifmatch
 from ifmatch import ABSENT, Attributes, Delete, OpenFailed, Put, ReadFailed
 from ifmatch.driver import Ambiguous, Committed, Rejected
 from ifmatch.toolkit import formats
 from ifmatch_conformance.variants import Wrapper
+from ifmatch_files import FilesDriver
 from ifmatch_http.server import StoreApp, anyone
 from ifmatch_sqlite import SQLiteDriver
 from tests.contract.model import Model
@@ -143,6 +145,14 @@ async def test_authentication_comes_before_everything(driver):
     assert statuses == [401, 403, 201]
 
 
+@pytest.mark.parametrize("refusal", [HTTPException(403), Response(status_code=401), (None, "expired")])
+@pytest.mark.parametrize("path", ["doc", ""])
+async def test_a_refusal_that_is_returned_and_not_raised_lets_nobody_in(driver, refusal, path):
+    ifmatch.Store(driver).mutate("doc", ABSENT, Put("private"))
+    with pytest.raises(TypeError, match="`authenticate` returned"):
+        await client_of(driver, lambda request: refusal).get(path)
+
+
 async def test_authentication_is_a_choice_that_must_be_made(driver):
     with pytest.raises(TypeError, match="authenticate"):
         StoreApp(ifmatch.Store(driver))
@@ -189,6 +199,17 @@ async def test_a_listing_is_whole_or_says_that_it_is_not(driver):
     assert "null" not in (await web.get("?prefix=a")).text
     driver.keys = unreachable
     assert (await web.get("")).status_code == 503
+
+
+async def test_a_head_of_a_folder_does_not_list_it_to_the_end(driver):
+    names = map(str, range(5000))
+    driver.keys = lambda prefix: names
+    assert ((await client_of(driver).head("")).status_code, "4999" in names) == (200, True)
+
+
+async def test_a_directorys_name_is_the_clients_mistake(tmp_path):
+    (tmp_path / "folder").mkdir()
+    assert (await client_of(FilesDriver(tmp_path)).get("folder")).status_code == 400
 
 
 async def test_an_app_in_front_of_another_replays_and_guesses_nothing(http_app):
