@@ -108,7 +108,7 @@ class Commit:
 
     def _expected(self) -> State | None:
         """The file's state, if that is the version which the attempt names and no program has it open for writing."""
-        place, condition = self._place, self._attempt.condition
+        place, condition, since = self._place, self._attempt.condition, self._patience.mark()
         assert condition is not None
         while (state := states.look(place, self._patience)) and state.token == condition.token:
             # Replacing a file takes only the directory's permission, which would get round the file's own.
@@ -118,7 +118,8 @@ class Commit:
                 raise NotWritten("forbidden", f"{place.name!r} is read-only for this user")
             if not state.open_for_writing:
                 return state
-            self._patience.wait(f"a program has {place.name!r} open for writing, and would lose what it writes next")
+            why = f"a program has {place.name!r} open for writing, and would lose what it writes next"
+            self._patience.wait(why, since)
         return None
 
     def _fill(self, draft: Draft) -> None:

@@ -54,7 +54,7 @@ class FilesDriver(Driver):
 
     def keys(self, prefix: str, after: str = "") -> Iterator[str]:
         try:
-            yield from Listing(self._folder, prefix, after)
+            yield from Listing(self._folder, prefix, after, self.head)
         except OSError as error:
             raise _failure(error, prefix or self.path) from None
         except sqlite3.Error as error:

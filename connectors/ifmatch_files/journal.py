@@ -18,17 +18,18 @@ from .folder import Place
 from .waiting import Patience
 
 _NO_FILE = "none"
-_LONGEST = 100
+_LONGEST = 400
 
 
 @contextmanager
 def kept(place: Place, *, replaced: str | None, draft: str | None) -> Iterator[None]:
     """Around a commit, under the directory's lock. A create replaces nothing, and a delete has no draft."""
     opener = partial(os.open, mode=0o600, dir_fd=place.directory)
+    deleted = "" if draft else place.name
     try:
         # A full disk must not stop a delete.
         with suppress(OSError), open(place.journal.name, "xb", opener=opener) as file:
-            file.write(f"{replaced or _NO_FILE} {draft or _NO_FILE}".encode())
+            file.write(os.fsencode(f"{replaced or _NO_FILE} {draft or _NO_FILE}\n{deleted}"))
         yield
     finally:
         with suppress(OSError):
@@ -38,6 +39,12 @@ def kept(place: Place, *, replaced: str | None, draft: str | None) -> Iterator[N
 def is_unfinished(place: Place) -> bool:
     """Whether a commit is under way, or was cut short."""
     return place.journal.exists() or place.aside.exists()
+
+
+def deleted_name(journal: Place) -> str | None:
+    """The name that a delete took away, if this is its journal. Nothing else shows that name to a listing."""
+    name = _text(journal, Patience(0)).partition("\n")[2]
+    return name if name and Place(journal.directory, name).journal == journal else None
 
 
 def recover(place: Place, patience: Patience) -> None:
@@ -69,10 +76,15 @@ def _put_back(place: Place, *, deleted: bool) -> None:
 
 
 def _tokens(place: Place, patience: Patience) -> list[str]:
-    with suppress(PermissionError, ReadFailed), states.opened(place.journal, patience) as file:
-        if file is not None and len(tokens := os.read(file, _LONGEST).decode("latin-1").split()) == 2:
-            return tokens
-    return ["", ""]
+    tokens = _text(place.journal, patience).partition("\n")[0].split()
+    return tokens if len(tokens) == 2 else ["", ""]
+
+
+def _text(journal: Place, patience: Patience) -> str:
+    with suppress(PermissionError, ReadFailed), states.opened(journal, patience) as file:
+        if file is not None:
+            return os.fsdecode(os.read(file, _LONGEST))
+    return ""
 
 
 def _is_one_of(place: Place, tokens: list[str], patience: Patience) -> bool:

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from itertools import chain, islice
 
 from ifmatch import ReadFailed
 from ifmatch.toolkit import names, signals
 
-from .folder import Folder, is_reserved, open_directory
+from . import journal
+from .folder import Folder, Place, is_reserved, open_directory
 
 _IN_MEMORY = 4096
 
 
 class Listing:
-    def __init__(self, folder: Folder, prefix: str, after: str) -> None:
+    def __init__(self, folder: Folder, prefix: str, after: str, head: Callable[[str], object]) -> None:
+        self._head = head
         self._folder = folder
         self._prefix = prefix
         self._after = after
@@ -50,12 +52,22 @@ class Listing:
         with os.scandir(directory) as entries:
             for entry in entries:
                 name = path + entry.name
+                if name.endswith(".journal") and is_reserved(entry.name):
+                    yield from self._undeleted(Place(directory, entry.name), path)
                 if not name.startswith(self._prefix) or is_reserved(entry.name) or not _is_valid(name):
                     continue
                 if entry.is_dir(follow_symlinks=False):
                     if name + "/" > self._after or self._after.startswith(name + "/"):
                         yield name + "/"
                 elif name > self._after and (self._leads_to_a_file(name) if entry.is_symlink() else entry.is_file()):
+                    yield name
+
+    def _undeleted(self, note: Place, path: str) -> Iterator[str]:
+        """The name of an unfinished delete, if a read brings it back."""
+        if deleted := journal.deleted_name(note):
+            name = path + deleted
+            with suppress(ReadFailed):  # it has become a directory, say
+                if name.startswith(self._prefix) and name > self._after and _is_valid(name) and self._head(name):
                     yield name
 
     def _leads_to_a_file(self, name: str) -> bool:

@@ -61,6 +61,7 @@ def opened(place: Place, patience: Patience) -> Iterator[int | None]:
 
 def look(place: Place, patience: Patience, *, whole: bool = False) -> State | None:
     """The state at a place, once any save that is under way has ended."""
+    since = patience.mark()
     while True:
         with opened(place, patience) as file:
             if file is None:
@@ -68,7 +69,7 @@ def look(place: Place, patience: Patience, *, whole: bool = False) -> State | No
             state = glance(file, whole=whole)
             if state and not (state.open_for_writing and _may_be_saving(file, patience)):
                 return state
-        patience.wait(f"another program keeps writing to {place.name!r}")
+        patience.wait(f"another program keeps writing to {place.name!r}", since)
 
 
 def is_still(place: Place, seen: State, patience: Patience) -> bool:

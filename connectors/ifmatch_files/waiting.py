@@ -27,13 +27,19 @@ class Patience:
     def is_used_up(self) -> bool:
         return self.waited >= self._seconds
 
-    def wait(self, why: str) -> None:
-        """Pause before another try, or raise `ReadFailed` once the time is used up."""
+    def mark(self) -> float:
+        return time.monotonic() - self.waited
+
+    def wait(self, why: str, since: float | None = None) -> None:
+        """Pause before another try, or raise `ReadFailed` once the time is used up.
+
+        All the time `since` a mark counts, as a try that hashes a large file takes far longer than the pause.
+        """
         if self.is_used_up:
             raise ReadFailed("busy", why)
-        began = time.monotonic()
+        since = self.mark() if since is None else since
         time.sleep(min(_SHORTEST + self.waited / 8, _LONGEST) * (0.5 + retries.jitter()))
-        self.waited += time.monotonic() - began
+        self.waited = time.monotonic() - since
 
     def give_up(self) -> None:
         self._seconds = 0

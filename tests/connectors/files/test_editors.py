@@ -9,12 +9,13 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 import ifmatch
-from ifmatch import ABSENT, Delete, NotWritten, Put
-from ifmatch_files import system
+from ifmatch import ABSENT, Delete, NotWritten, Put, ReadFailed
+from ifmatch_files import states, system, waiting
 from tests.benchmarks import files
 from tests.benchmarks.files import SAVES, by_renaming, by_truncating
 from tests.waiting import until
@@ -185,6 +186,22 @@ def test_a_log_that_is_kept_open_can_be_read(store, doc):
     os.utime(doc, (1, 1))
     with doc.open("a"):
         assert store.read("doc").body == b"first"
+
+
+@pytest.mark.parametrize("appends", [False, True])
+def test_the_time_that_a_large_log_takes_to_hash_counts_as_waiting(store, doc, monkeypatch, appends):
+    os.utime(doc, (1, 1))
+    seen, token_of, hashed = store.read("doc"), states.token_of, []
+
+    def six_seconds_each(*arguments):
+        hashed.append(log.write(b"line\n" if appends else b""))
+        assert len(hashed) < 20
+        return token_of(*arguments)
+
+    monkeypatch.setattr(states, "token_of", six_seconds_each)
+    monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=lambda: 6 * len(hashed), sleep=lambda _: None))
+    with doc.open("ab", buffering=0) as log, pytest.raises((NotWritten, ReadFailed), match="busy"):
+        store.read("doc") if appends else store.mutate("doc", seen, Put("agent"))
 
 
 def test_a_lock_that_is_not_released_is_busy(folder, doc):

@@ -197,6 +197,23 @@ def test_a_stranded_save_is_kept_beside_one_that_came_after_the_kill(store, fold
     assert (store.read("doc").body, contents(folder)) == (b"later", (b"later", [b"saved"]))
 
 
+@pytest.mark.parametrize("name", ["doc", "a b/c d\N{NO-BREAK SPACE}"])
+def test_a_listing_shows_a_save_that_a_killed_delete_left_aside(store, folder, name):
+    commit, doc = step_of_the_commit(store, folder / "doc", "delete"), folder / name
+    doc.parent.mkdir(exist_ok=True)
+    doc.write_bytes(b"first")
+    seen = store.read(name)
+    assert kill(lambda: store.mutate(name, seen, Delete()), doc, {commit: (by_renaming, b"saved")}, commit + 1)
+    assert not doc.exists()
+    assert (list(store.keys()), doc.read_bytes(), list(doc.parent.iterdir())) == ([name], b"saved", [doc])
+
+
+def test_a_listing_finishes_a_killed_delete(store, folder, doc):
+    commit = step_of_the_commit(store, doc, "delete")
+    assert kill(start(store, doc, "delete"), doc, {}, commit + 1)
+    assert (list(store.keys()), list(folder.iterdir())) == ([], [])
+
+
 @pytest.mark.parametrize("text", [None, b"", b"\xff none none"])
 def test_without_its_journal_a_leftover_is_kept(store, folder, doc, text):
     journal = folder / f"{strand(store, doc, 'delete').name}.journal"
