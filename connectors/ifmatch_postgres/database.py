@@ -65,10 +65,10 @@ class Session:
         return found
 
     def script(self, *queries: SQL | Composed) -> list[list[Row]]:
-        """The rows of each query, empty ones for those that it wrote. They take one round trip, in one transaction."""
+        """The rows of each query. They take one round trip, in one transaction."""
         cursor, results = self.execute(SQL("; ").join(queries)), []
         for _ in queries:
-            results.append(cursor.fetchall() if cursor.description else [()] * cursor.rowcount)
+            results.append(cursor.fetchall() if cursor.description else [])
             cursor.nextset()
         return results
 

@@ -112,14 +112,8 @@ class TableDriver(LedgerDriver):
         """Make the change if its condition holds, and leave the transaction open. Raises unless the row is as asked."""
         for _ in range(_MIGRATIONS_IN_A_ROW):
             known, failure = self._layout, None
-            before = _document_at_hand(attempt, known)
-            if before is None and attempt.body is not None:
-                known, old = self._row(session, attempt.resource)
-                if not _meets(old, attempt):
-                    return Refused()
-                before = old and old.document()
             try:
-                if reply := self._change(session, attempt, known, before):
+                if reply := self._change(session, attempt, known):
                     return reply
             except (psycopg.DatabaseError, BadDocument, NotWritten, ReadFailed) as error:
                 signals.reraise(error)
@@ -135,14 +129,21 @@ class TableDriver(LedgerDriver):
                 raise failure or self._why_ignored(session)
         raise _keeps_changing()
 
-    def _change(
-        self, session: Session, attempt: Attempt, known: Layout, before: rows.Document | None
-    ) -> Committed | Refused | None:
-        """One round trip reads the row, changes it and reads it back. None if that changed no row, or met a migration.
+    def _change(self, session: Session, attempt: Attempt, known: Layout) -> Committed | Refused | None:
+        """Read the row, change it and read it back. None if that changed no row, or met a migration.
 
-        The statement tests only xmin. The rest of the version is compared here, before anything commits.
+        The statement tests only xmin. The rest of the version is compared here.
         """
         key, condition = rows.key_of(known, attempt.resource), attempt.condition
+        select = rows.select(known, self.schema, key)
+        # The server ends the transaction of a client that has vanished, whose locks would stop every other writer.
+        begin = SQL("BEGIN"), SQL("SET LOCAL idle_in_transaction_session_timeout = {}").format(self._wait_ms)
+        *_, [(shape,)], found = session.script(*begin, *self._opening, select)
+        if shape != known.shape:
+            return None
+        if not _meets(old := _row_named(attempt.resource, known, found), attempt):
+            return Refused()
+        before = old.document() if old and attempt.body else None
         wanted = {} if attempt.body is None else parse_row(attempt.body.read(), self._table.name, known.columns)
         changed = rows.changes(known, before, wanted)
         if condition is None:
@@ -151,18 +152,9 @@ class TableDriver(LedgerDriver):
             statement = rows.delete(known, key, condition.token)
         else:
             statement = rows.update(known, key, condition.token, changed)
-        select = rows.select(known, self.schema, key)
-        # The server ends the transaction of a client that has vanished, whose locks would stop every other writer.
-        begin = SQL("BEGIN"), SQL("SET LOCAL idle_in_transaction_session_timeout = {}").format(self._wait_ms)
-        results = session.script(*begin, *self._opening, select, statement, *_RUN_DEFERRED, select)
-        *_, [(shape,)], old, written = results[: -len(_RUN_DEFERRED) - 1]
-        if shape != known.shape:
+        if not session.execute(*statement).rowcount:
             return None
-        if condition and not _meets(_row_in(known, old), attempt):
-            return Refused()
-        if not written:
-            return None
-        new = _row_in(known, results[-1])
+        new = _row_in(known, session.script(*_RUN_DEFERRED, select)[-1])
         if attempt.body is None:
             if new:
                 raise NotWritten("invalid", "a trigger on the table would put the row back")
@@ -187,10 +179,7 @@ class TableDriver(LedgerDriver):
 
     def _row(self, session: Session, resource: str) -> tuple[Layout, Row | None]:
         known, found = self._query(session, lambda known: rows.select(known, self.schema, rows.key_of(known, resource)))
-        # One row has one name, or a rule about a name could be passed by another spelling.
-        if (row := _row_in(known, found)) and row.name != resource:
-            raise ReadFailed("invalid", f"the name of that row is written {row.name!r}")
-        return known, row
+        return known, _row_named(resource, known, found)
 
     def _query(self, session: Session, query: Callable[[Layout], Composed]) -> tuple[Layout, list[database.Row]]:
         """Run a query made for the table as it was last seen, and again if a migration has changed it since."""
@@ -212,17 +201,15 @@ class TableDriver(LedgerDriver):
         return layout.inspect(session, self._table, self._limit_waits)
 
 
-def _document_at_hand(attempt: Attempt, known: Layout) -> rows.Document | None:
-    """The row that an update replaces, if the store has read it and it has these columns."""
-    base, condition = attempt.base, attempt.condition
-    if attempt.body is None or not (base and base.body and condition and base.token == condition.token):
-        return None
-    document: rows.Document = codec.loads(base.body)
-    return document if document.keys() == known.columns.keys() else None
-
-
 def _row_in(known: Layout, found: list[database.Row]) -> Row | None:
     return Row(known, *found[0]) if found else None
+
+
+def _row_named(resource: str, known: Layout, found: list[database.Row]) -> Row | None:
+    # One row has one name, or a rule about a name could be passed by another spelling.
+    if (row := _row_in(known, found)) and row.name != resource:
+        raise ReadFailed("invalid", f"the name of that row is written {row.name!r}")
+    return row
 
 
 def _keeps_changing() -> ReadFailed:

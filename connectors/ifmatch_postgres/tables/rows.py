@@ -20,6 +20,8 @@ from .cells import Column
 from .layout import Layout
 
 Document = dict[str, Any]
+Statement = tuple[str, list[str | None]]
+"""A query, and the values that travel apart from it. The server logs the text of a query that fails."""
 
 # The first bound needs no value loaded. The second catches what grows once it is text, such as compressed jsonb.
 _SELECT = SQL("""
@@ -85,7 +87,7 @@ def select(layout: Layout, schema: str, key: Sequence[str]) -> Composed:
         size=SQL(" + ").join(map(_least_size, layout.columns.values())),
         cells=_as_text(schema, layout.columns),
         table=Identifier(*layout.table),
-        key=SQL(" AND ").join(_equations(layout.key, key)),
+        key=SQL(" AND ").join(SQL("{} = {}").format(Identifier(c), t) for c, t in zip(layout.key, key, strict=True)),
     )
 
 
@@ -106,21 +108,22 @@ def changes(layout: Layout, before: Document | None, wanted: Document) -> Docume
     return {name: wanted.get(name) for name in free if codec.dumps(wanted.get(name)) != codec.dumps(before[name])}
 
 
-def insert(layout: Layout, key: Sequence[str], changed: Document) -> Composed:
-    columns = SQL(", ").join(map(Identifier, [*layout.key, *changed]))
-    values = SQL(", ").join(map(Literal, [*key, *_texts(layout, changed)]))
-    return SQL("INSERT INTO {} ({}) VALUES ({})").format(Identifier(*layout.table), columns, values)
+def insert(layout: Layout, key: Sequence[str], changed: Document) -> Statement:
+    columns = [*layout.key, *changed]
+    names, marks = ", ".join(map(_quoted, columns)), ", ".join(["%s"] * len(columns))
+    return f"INSERT INTO {_quoted(*layout.table)} ({names}) VALUES ({marks})", [*key, *_texts(layout, changed)]
 
 
-def update(layout: Layout, key: Sequence[str], token: str, changed: Document) -> Composed:
+def update(layout: Layout, key: Sequence[str], token: str, changed: Document) -> Statement:
     # A write that changes nothing still replaces its version, so that only one of two such writes wins.
-    settings = _equations(changed, _texts(layout, changed)) or [_same_again(layout)]
-    table, condition = Identifier(*layout.table), _unchanged(layout, key, token)
-    return SQL("UPDATE {} SET {} WHERE {}").format(table, SQL(", ").join(settings), condition)
+    settings = ", ".join(f"{_quoted(name)} = %s" for name in changed) or _same_again(layout)
+    condition, values = _unchanged(layout, key, token)
+    return f"UPDATE {_quoted(*layout.table)} SET {settings} WHERE {condition}", [*_texts(layout, changed), *values]
 
 
-def delete(layout: Layout, key: Sequence[str], token: str) -> Composed:
-    return SQL("DELETE FROM {} WHERE {}").format(Identifier(*layout.table), _unchanged(layout, key, token))
+def delete(layout: Layout, key: Sequence[str], token: str) -> Statement:
+    condition, values = _unchanged(layout, key, token)
+    return f"DELETE FROM {_quoted(*layout.table)} WHERE {condition}", values
 
 
 def check_stored(layout: Layout, changed: Document, wanted: Document, before: Document | None, after: Document) -> None:
@@ -144,18 +147,20 @@ def _joined(key: Iterable[str]) -> str:
     return "/".join(map(name_part, key))
 
 
-def _unchanged(layout: Layout, key: Sequence[str], token: str) -> Composed:
+def _unchanged(layout: Layout, key: Sequence[str], token: str) -> Statement:
     """After waiting for another writer, PostgreSQL tests this again on the row as that writer left it."""
-    return SQL(" AND ").join([*_equations(layout.key, key), SQL("xmin::text = {}").format(token.partition(".")[0])])
+    equations = "".join(f"{_quoted(name)} = %s AND " for name in layout.key)
+    return f"{equations}xmin::text = %s", [*key, token.partition(".")[0]]
 
 
-def _equations(columns: Iterable[str], texts: Iterable[str | None]) -> list[Composed]:
-    return [SQL("{} = {}").format(Identifier(name), text) for name, text in zip(columns, texts, strict=True)]
-
-
-def _same_again(layout: Layout) -> Composed:
+def _same_again(layout: Layout) -> str:
     column = max(layout.columns.values(), key=lambda c: (not c.generated, c.may_update, c.name not in layout.key))
-    return SQL("{0} = {0}").format(Identifier(column.name))
+    return f"{_quoted(column.name)} = {_quoted(column.name)}"
+
+
+def _quoted(*names: str) -> str:
+    """For a statement with values, in which psycopg takes each % for a placeholder."""
+    return Identifier(*names).as_string().replace("%", "%%")
 
 
 def _texts(layout: Layout, changed: Document) -> list[str | None]:

@@ -81,7 +81,7 @@ def test_a_write_outlasts_many_broken_connections_if_one_was_made(app):
     assert (store.mutate("a", seen, add_one(seen)).status, len(drops)) == ("applied", 8)
 
 
-def test_a_write_takes_one_round_trip_for_a_document_and_two_for_a_row(app, table):
+def test_a_write_takes_one_round_trip_for_a_document_and_four_for_a_row(app, table):
     relay = app.relay()
     store = app.open(app.url(table, port=relay.port))
     for change in (Put.json({"n": 1}), Delete()):
@@ -94,7 +94,7 @@ def test_a_write_takes_one_round_trip_for_a_document_and_two_for_a_row(app, tabl
 
         relay.at_step(1, count)
         store.mutate("a", seen, change).raise_unless_applied()
-        assert sum(sent) == (2 if table else 1)
+        assert sum(sent) == (4 if table else 1)
 
 
 def test_a_session_that_is_ended_during_a_write_is_replaced(app, table):
@@ -137,7 +137,7 @@ def test_the_server_frees_the_row_of_a_client_that_stalls_in_a_transaction(app):
     store, other = app.open(app.url("t", port=relay.port), timeout=0.5), app.open(app.url("t"), timeout=20)
     seen, outcomes = store.read("a"), []
     # Keeps the server's end open, after the UPDATE has locked the row.
-    relay.at_step(3, lambda _: outcomes.append(other.update("a", add_one).status))
+    relay.at_step(5, lambda _: outcomes.append(other.update("a", add_one).status))
     store.mutate("a", seen, add_one(seen))
     until(lambda: outcomes)
     assert (outcomes, other.read("a").json()["n"]) == (["applied"], 1)

@@ -394,3 +394,13 @@ def test_a_dropped_table_is_not_a_missing_row(app):
     store = app.table(*USERS)
     app.sql("DROP TABLE t")
     assert "does not exist" in str(refusal(store.read, "7", raises=ReadFailed))
+
+
+def test_no_value_of_a_row_is_in_the_text_of_a_statement(app):
+    """The server logs that text if the statement fails, and shows it to monitoring meanwhile."""
+    store = app.table("id int PRIMARY KEY, secret text", "CREATE TABLE heard (query text)")
+    app.trigger("AFTER INSERT OR UPDATE", "INSERT INTO heard VALUES (current_query()); RETURN NULL")
+    store.mutate("1", ABSENT, Put.json({"secret": "hunter2"})).raise_unless_applied()
+    store.update("1", lambda _: MergePatch({"secret": "hunter3"})).raise_unless_applied()
+    heard = [query for (query,) in app.sql("SELECT query FROM heard")]
+    assert len(heard) == 2 and not any("hunter" in query for query in heard)
