@@ -20,6 +20,7 @@ from ifmatch._shell import conflicts
 from ifmatch._shell.contents import IN_MEMORY
 from ifmatch._shell.merging import Overlap, View
 
+from ..connectors.kubernetes import kinds
 from ..servers.sites import Site
 from ..waiting import until
 from .commands import HEEDING, Shell, finished, kept, marked_file, next_steps, resolved
@@ -241,6 +242,21 @@ def test_a_kubernetes_object_is_edited_without_the_servers_fields(shell_on):
     assert (done.returncode, '"/data/b"' in done.stderr) == (1, True)
     marked_file(done).write_text(resolved(marked_file(done).read_text(), 1))
     assert (shell.sh(next_steps(done)[-1]).returncode, shell.read("app.yaml").json()["data"]["b"]) == (0, "4")
+
+
+def test_the_put_after_a_failed_edit_keeps_a_status_that_has_no_subresource(shell_on, kubernetes):
+    definition = kinds.definition("chores", "Chore", group="shell.example.com")
+    del definition["spec"]["versions"][0]["subresources"]
+    kubernetes.must("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
+    until(lambda: kubernetes.call("GET", "/apis/shell.example.com/v1/chores")[0] == 200)
+    shell = shell_on("kubernetes")
+    shell.url = shell.url.replace("configmaps", "chores.v1.shell.example.com")
+    manifest = json.dumps({"spec": {"a": "one"}, "status": {"done": True}}).encode()
+    until(lambda: shell("put", "sweep", "-", "--create", input=manifest).returncode == 0)
+    done = shell("edit", "sweep", env=shell.editor(then='sed s/one/two/ shown > "$1"; exit 1'))
+    assert (done.returncode, shell.sh(next_steps(done)[-1]).returncode) == (2, 0)
+    stored = json.loads(shell("get", "sweep").stdout)
+    assert (stored["spec"], stored["status"]) == ({"a": "two"}, {"done": True})
 
 
 def view_of(name, body):

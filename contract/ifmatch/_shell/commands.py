@@ -73,6 +73,8 @@ def _put(job: Job) -> Ending:
     given = job.arguments
     source = contents.Input(given.file, job.clean_up)
     change = source.put(given.url, given.name, creates=given.create)
+    if not given.create and source.body is not None:
+        change = contents.with_servers_fields(source.body, job.open(), given.name) or change
     return _mutate(job, change, source.path or "-", source.held)
 
 

@@ -14,7 +14,8 @@ from types import UnionType
 from .._errors import BadDocument
 from .._model.bodies import CHUNK
 from .._model.changes import JSONPatch, MergePatch, Patch, Put
-from ..documents import codec, text
+from .._store import Store
+from ..documents import codec, pointers, text
 from ..limits import MAX_READ
 from ..toolkit.urls import split_options
 from . import conflicts, endings, streams
@@ -83,6 +84,19 @@ class Input:
 def stamped_as_asked(put: Put, url: str) -> Put:
     """A store stamps only what it knows to be JSON."""
     return _with_default_type(put, JSON) if _stamps(url) and _is_json(put.body) else put
+
+
+def with_servers_fields(body: bytes, store: Store, name: str) -> Put | None:
+    """A put that keeps those of the server's fields that the body lacks, if it lacks any.
+
+    `edit` does not show them, and Kubernetes would drop the `status` of a kind that has no subresource for it.
+    """
+    owned = [path[0] for path in map(pointers.split, store.guarantees.server_owned) if len(path) == 1]
+    if not (owned and _is_json(body, dict) and (current := store.read(name))):
+        return None
+    given, stored = codec.loads(body), current.json()
+    kept = {field: stored[field] for field in owned if field in stored and field not in given}
+    return Put.json(given | kept) if kept else None
 
 
 def patch_of(argument: str) -> tuple[Patch, bytes]:
