@@ -36,6 +36,8 @@ def decode(stored: bytes, encoding: str | None, limit: int = MAX_READ) -> bytes:
             plain = inflater.decompress(stored, limit + 1)
             if len(plain) <= limit and not inflater.eof:
                 raise EOFError("it ends early")
+            if inflater.unused_data:
+                raise EOFError("more follows its end")
     except (OSError, EOFError, zlib.error) as error:
         raise ReadFailed("invalid", f"the body is not the {coding} that its Content-Encoding says: {error}") from None
     if len(plain) > limit:

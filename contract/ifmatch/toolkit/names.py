@@ -31,6 +31,8 @@ def check_prefix(prefix: object) -> None:
     """Raise `ValueError` unless some valid name begins with this."""
     if not isinstance(prefix, str):
         raise ValueError("a prefix is a string")
+    if prefix.startswith("/") or "//" in prefix or _DOTS.search(prefix + "x"):
+        raise ValueError(f"no name begins with {prefix!r}, as none has a leading '/', an empty part, '.' or '..'")
     if prefix:
         check_name(prefix + "x" if prefix.endswith(("/", ".")) else prefix)
 

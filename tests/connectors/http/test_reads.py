@@ -85,6 +85,12 @@ def test_a_body_compressed_against_our_wish_is_read_and_saved_plain(api, store, 
     assert store.read("doc").json() == {"n": 2}
 
 
+def test_what_follows_a_deflate_stream_is_not_dropped(api, store):
+    api.on("GET")(lambda _: Reply(200, {"ETag": '"1"', "Content-Encoding": "deflate"}, zlib.compress(b"half") * 2))
+    with pytest.raises(ReadFailed, match="more follows its end"):
+        store.read("doc")
+
+
 def test_a_stored_encoding_agrees_with_its_body(api, store):
     store.mutate("packed", ABSENT, Put("text", attributes=Attributes("text/plain", "gzip"))).raise_unless_applied()
     assert gzip.decompress(api.body("packed")) == b"text"
