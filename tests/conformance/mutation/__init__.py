@@ -67,7 +67,8 @@ def vet(bug, server, *options):
         # The server asks for no password, but a real URL has one, which a connector can misuse.
         url = "pgledger://" + database.replace("@", ":dummy-password@")
         command = [sys.executable, "-c", "import ifmatch_conformance as c; c.main()", "vet", url]
-        environment = os.environ | {"PYTHONPATH": site}
+        # The caller's path stays, or a second checkout would be tested with the installed checks.
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))}
         done = subprocess.run([*command, "--json", "-", *options], env=environment, capture_output=True, text=True)
     if not done.stdout:
         raise RuntimeError(done.stderr.strip())
