@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 
 import ifmatch
-from ifmatch import Applied, Attributes, Change, JSONPatch, MergePatch, NotWritten, Put, SetMetadata
+from ifmatch import Applied, Attributes, Change, Driver, JSONPatch, MergePatch, NotWritten, Put, SetMetadata
 from ifmatch.documents import pointers
 from ifmatch.driver import Committed, Rejected
-from ifmatch.toolkit import formats
+from ifmatch.toolkit import direct, formats
 
 from ..drivers import in_words
 from ..results import Unsupported
@@ -60,10 +60,25 @@ def _write_bytes(scene: Scene, seen: Seen | None, data: bytes, what: str) -> boo
     return True
 
 
+def _is_listed(scene: Scene) -> bool:
+    try:
+        return scene.name in scene.listed(scene.name)
+    except Unsupported:
+        return False
+
+
+def _expect_found(scene: Scene, what: str, *, lists: bool) -> None:
+    """No body, not even an empty one, may be taken for a folder's marker or for what a delete leaves."""
+    if scene.ask("head", lambda: direct.read(scene.driver, scene.name, whole=False)) is None:
+        raise scene.failure(f"`head` does not find a resource that holds {what}.")
+    if lists and not _is_listed(scene):
+        raise scene.failure(f"A resource that holds {what} is not listed.")
+
+
 @check(
     "awkward-bodies",
     risk="A body can be stored changed or cut short, and be reported as applied.",
-    look_at="`write` and `read`: a body is bytes, which may be empty; `opaque_bodies` and `max_body`",
+    look_at="`write`, `read`, `head` and `keys`: a body is bytes, which may be empty; `opaque_bodies` and `max_body`",
 )
 def a_body_comes_back_as_written(scene: Scene) -> None:
     """An accepted body must come back as it was written, and where bodies are declared opaque, any must be accepted."""
@@ -81,15 +96,21 @@ def a_body_comes_back_as_written(scene: Scene) -> None:
     if largest and scene.guarantees.opaque_bodies:
         size = min(largest, _LARGEST)
         bodies[f"{size} bytes, which `max_body` allows"] = hashlib.shake_128().digest(size)
-    taken = sum(_write_bytes(scene, None, data, what) for what, data in bodies.items())
+    taken, lists = 0, _is_listed(scene)
+    for what, data in bodies.items():
+        if _write_bytes(scene, None, data, what):
+            taken += 1
+            _expect_found(scene, what, lists=lists)
     for seen, (what, data) in zip(scene.create_several(len(bodies) * updates, "first"), bodies.items(), strict=False):
         _write_bytes(scene, seen, data, what)
     scene.note(f"The backend took {taken} of {len(bodies)} awkward bodies, and gave those back unchanged.")
 
 
-def _apply(scene: Scene, change: Change, what: str, *, creates: bool = False) -> calls.CallResult:
+def _apply(
+    scene: Scene, change: Change, what: str, *, creates: bool = False, driver: Driver | None = None
+) -> calls.CallResult:
     """Through `Store`, under a bare version, which leaves it to the driver's `base` whether anything is read."""
-    store = scene.store()
+    store = scene.store(driver)
     if not creates:
         scene.rest()
         scene.see()
@@ -180,8 +201,15 @@ def attributes_are_stored(scene: Scene) -> None:
     _expect_attributes(scene, attributes, "a write of the body alone")
     if attributes.metadata:
         attributes = replace(attributes, metadata={"stage": "two"})
-        _expect_applied(scene, Put(scene.body("the third"), attributes=attributes), "A write with other attributes")
+        _expect_applied(scene, Put(scene.body("another"), attributes=attributes), "A write with other attributes")
         _expect_attributes(scene, attributes, "an update with other attributes")
+        # What a write keeps is what is stored by then, and not what its driver last saw or wrote.
+        attributes = replace(attributes, metadata={"stage": "three"})
+        theirs = Put(scene.body("a rival's own"), attributes=attributes)
+        result = _apply(scene, theirs, "write with other attributes elsewhere", driver=scene.elsewhere)
+        calls.expect(scene, result, Applied, "Another driver's write with other attributes")
+        _expect_applied(scene, Put(scene.body("the third")), "A write of the body")
+        _expect_attributes(scene, attributes, "another driver's attributes and then a write of the body alone")
     for edit in ({"team": "back", "stage": None}, {"team": None}) if covered else ():
         _expect_applied(scene, SetMetadata(edit), "A metadata edit")
         attributes = replace(attributes, metadata={key: value for key, value in edit.items() if value})

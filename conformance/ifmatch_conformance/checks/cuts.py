@@ -14,7 +14,7 @@ from ifmatch.toolkit import direct
 from ..drivers import in_words, is_deferred
 from ..results import Check, DriverFailed, Inconclusive, Unsupported
 from ..scene import Scene, Seen, check, threads, writes
-from ..scene.connection import Connection, has_connection
+from ..scene.connection import Connection, has_connection, large_size
 from ..scene.writes import Holding, Write, WriteKind, a
 from ..target import Target
 
@@ -69,6 +69,19 @@ class _Cuts:
         if self._kind != "metadata edit":
             for step in range(max(commit - 1, 1), commit + 1):
                 self._mislead(step)
+        if self._kind in ("create", "update") and (size := large_size(scene)):
+            self._cut_large(size)
+
+    def _cut_large(self, size: int) -> None:
+        """A body that is sent in pieces must still commit whole, or not at all."""
+        self._writes = writes.many(self._scene, self._kind, size=size)
+        write, send = self._next()
+        reply = self._connection.undisturbed(send)
+        steps = self._connection.some_replies()
+        self._judge(write, reply)
+        for step in steps:
+            write, send = self._next()
+            self._judge(write, self._connection.cut(step, send))
 
     def _next(self) -> tuple[Write, Callable[[Driver], Reply]]:
         self.trials += 1
@@ -169,8 +182,18 @@ cut_metadata = _cut_check(
 )
 
 
-def _sweep(scene: Scene, connection: Connection, method: str, trial: Callable[[], Callable[[Driver], None]]) -> None:
-    """`trial` sets one up, and gives the call, which judges its own result. Raising `ReadFailed` is right too."""
+def sweep(
+    scene: Scene,
+    connection: Connection,
+    method: str,
+    trial: Callable[[], Callable[[Driver], None]],
+    *,
+    long: bool = False,
+) -> None:
+    """`trial` sets one up, and gives the call, which judges its own result. Raising `ReadFailed` is right too.
+
+    A `long` call is broken only at some of its steps.
+    """
 
     def tolerating(call: Callable[[Driver], None], driver: Driver) -> None:
         try:
@@ -183,8 +206,12 @@ def _sweep(scene: Scene, connection: Connection, method: str, trial: Callable[[]
                 said = f"`{method}` gave the reason {error.reason!r} for a broken connection, so it is not tried again."
                 raise scene.failure(said, DriverFailed) from None
 
+    sampled = []
+    if long:
+        connection.undisturbed(partial(tolerating, trial()))
+        sampled = connection.some_replies()
     for mishap in (connection.cut, partial(connection.cut, half=True), connection.outage):
-        for step in connection.steps():
+        for step in sampled or connection.steps():
             scene.timeline.clear()
             mishap(step, partial(tolerating, trial()))
     scene.note(f"`{method}` gave the truth or raised ReadFailed.")
@@ -201,7 +228,7 @@ def a_broken_read_is_no_answer(scene: Scene) -> None:
     """Wherever its connection breaks, a read, a head or a listing must give the truth or raise ReadFailed."""
     connection, seen = Connection(scene), scene.create("first", size=600)
 
-    def expect(method: str, driver: Driver) -> None:
+    def expect(method: str, seen: Seen, driver: Driver) -> None:
         found: Record | None = getattr(driver, method)(seen.name)
         damaged = found is None or (method == "read" and scene.text_of(found.body or b"") != "first")
         if damaged or _is_cut_short(found, seen):
@@ -212,13 +239,16 @@ def a_broken_read_is_no_answer(scene: Scene) -> None:
         if seen.name not in list(driver.keys(seen.name)):
             raise scene.failure("`keys` met a broken connection, and ended as if the listing were whole.", DriverFailed)
 
-    _sweep(scene, connection, "read", lambda: partial(expect, "read"))
-    _sweep(scene, connection, "head", lambda: partial(expect, "head"))
+    sweep(scene, connection, "read", lambda: partial(expect, "read", seen))
+    sweep(scene, connection, "head", lambda: partial(expect, "head", seen))
+    if size := large_size(scene):
+        large = scene.create("first", size=size)
+        sweep(scene, connection, "read", lambda: partial(expect, "read", large), long=True)
     try:
         scene.listed(seen.name)
     except Unsupported:
         return
-    _sweep(scene, connection, "keys", lambda: expect_listed)
+    sweep(scene, connection, "keys", lambda: expect_listed)
 
 
 @check(
@@ -247,9 +277,9 @@ def a_broken_lookup_is_no_answer(scene: Scene) -> None:
         if ask(unsent, driver, seal=True) is not None and writes.lookup(scene, unsent.attempt) is None:
             raise scene.failure("`lookup` returned a seal that the ledger does not hold.", DriverFailed)
 
-    _sweep(scene, connection, "lookup", lambda: partial(expect_committed, False))
-    _sweep(scene, connection, "lookup", lambda: partial(expect_committed, True))
-    _sweep(scene, connection, "lookup", lambda: partial(expect_sealed, writes.fresh(scene, "create")))
+    sweep(scene, connection, "lookup", lambda: partial(expect_committed, False))
+    sweep(scene, connection, "lookup", lambda: partial(expect_committed, True))
+    sweep(scene, connection, "lookup", lambda: partial(expect_sealed, writes.fresh(scene, "create")))
 
 
 @check(

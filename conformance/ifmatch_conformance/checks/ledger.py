@@ -238,12 +238,17 @@ def a_sealed_id_never_commits(scene: Scene) -> None:
     look_at="`ledger_seconds`, and whatever prunes the ledger: by age alone",
 )
 def entries_last(scene: Scene) -> None:
-    """Entries and seals must outlast many later writes, and the opening and closing of another driver."""
+    """Entries and seals must outlast their resources, many later writes, and another driver's opening and closing."""
     declared = scene.guarantees.ledger_seconds
     if declared <= 0:
         raise Unsupported("`ledger_seconds` is 0, so Store never counts on an entry being there.")
     unsent = writes.fresh(scene, "create")
     was_sealed = lookup(scene, unsent.attempt, seal=True) is not None
+    orphans = []
+    for kind in writes.kinds_of(scene):
+        (write := writes.fresh(scene, kind)).commit(scene)
+        scene.rival_removes()
+        orphans.append(write)
     creates = crowd(scene)
     if source := scene.target.source:
         with scene.step("another driver", "open, write and close"):
@@ -258,6 +263,13 @@ def entries_last(scene: Scene) -> None:
         if isinstance(reply := scene.send(attempt, "replay a create", driver=scene.elsewhere), Refused):
             raise scene.failure(f"After {len(creates)} writes in {scene.stage.age:.0f} s, an entry was gone.")
         scene.expect_committed(reply, "A replay")
+    for write in orphans:
+        what = f"After another driver was opened, the replay of {a(write.kind)} whose resource is gone"
+        if isinstance(reply := write.send(scene, scene.elsewhere, actor="replay"), Refused):
+            raise scene.failure(f"{what} was refused, so its entry had gone too.")
+        scene.expect_committed(reply, what)
+        if scene.look(write.attempt.resource):
+            raise scene.failure(f"{what} wrote again.")
     if was_sealed:
         _expect_shut_out(scene, unsent, "A write under an id that was sealed a while ago")
     scene.measured["writes"] = len(creates)

@@ -7,15 +7,16 @@ import itertools
 from collections import Counter
 from urllib.parse import unquote, urlsplit
 
-from ifmatch import ReadFailed
+from ifmatch import Driver, ReadFailed
 from ifmatch.driver import Committed
 from ifmatch.limits import MAX_NAME
 
-from ..results import Unsupported
+from ..results import DriverFailed, Unsupported
 from ..scene import Scene, check, state, writes
-from ..scene.connection import Connection, has_connection
+from ..scene.connection import Connection, has_address, has_connection
 from ..scene.crowd import crowd
 from ..scene.writes import a
+from .cuts import sweep
 
 # Pairs that careless code takes for one name, and signs that mean something in SQL, a URL, a path or a pattern.
 _ENDINGS = (
@@ -246,6 +247,20 @@ def a_listing_resumes(scene: Scene) -> None:
     scene.note(f"The listing resumed rightly after each of {len(order)} names, and after a deleted one.")
 
 
+def _break_between_pages(scene: Scene, prefix: str, count: int) -> None:
+    def expect_whole(driver: Driver) -> None:
+        found = list(itertools.islice(driver.keys(prefix), 2 * count))
+        if len(found) != count or len(set(found)) != count:
+            said = f"`keys` met a broken connection, raised nothing, and gave {len(found)} names for {count}."
+            raise scene.failure(said, DriverFailed)
+
+    try:
+        connection = Connection(scene)
+    except Unsupported:
+        return
+    sweep(scene, connection, "keys", lambda: expect_whole, long=True)
+
+
 @check(
     "listing-pages",
     risk="A long listing can end early, or skip or repeat names between its pages.",
@@ -254,13 +269,19 @@ def a_listing_resumes(scene: Scene) -> None:
     look_at="`keys`: each page begins after the last name of the one before, and holds nothing while it is yielded",
 )
 def a_long_listing_is_whole(scene: Scene) -> None:
-    """A listing of many names must give each once, also when names that it has given are deleted meanwhile."""
+    """A listing of many names must give each once, also amid deletes, or raise if its connection breaks."""
     scene.listed(scene.new_name())
     names = [attempt.resource for attempt in crowd(scene)]
     stem = names[0].rpartition("-")[0]
+    # A name on each side of the prefix, which no page may reach.
+    for outside in (stem, stem + "x"):
+        scene.name = scene.stage.adopt(outside)
+        scene.rival_writes("outside")
     _expect_listed(scene, order := scene.listed(stem + "-"), names, f"A listing of {len(names)}", stem)
     if _resumes(scene):
         _expect_listed(scene, scene.listed(stem + "-", order[1]), order[2:], "A long listing that was resumed", stem)
+    if has_address(scene.target):
+        _break_between_pages(scene, stem + "-", len(names))
     listing = iter(scene.driver.keys(stem + "-"))
     given = scene.ask("keys", lambda: list(itertools.islice(listing, 3)))
     for scene.name in given:

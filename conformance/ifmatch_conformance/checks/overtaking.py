@@ -16,7 +16,7 @@ from ifmatch.toolkit import direct
 from ..drivers import in_words
 from ..results import Check, DriverFailed, Inconclusive, Unexpected
 from ..scene import Scene, check, threads, writes
-from ..scene.connection import Connection, has_address, has_connection
+from ..scene.connection import Connection, has_address, has_connection, large_size
 from ..scene.writes import FIRST, Holding, Write, WriteKind, a
 from ..target import Target
 
@@ -221,7 +221,31 @@ def a_read_is_of_one_state(scene: Scene) -> None:
             agreements = [_agree(found, each) for each in states if found and each.token == found.token]
             if agreements and not any(agreements):
                 raise scene.failure(f"`{method}` gave the validator of one state with other fields of another.")
+    if size := large_size(scene):
+        _overtake_large_read(scene, connection, size, partial(read, "read"))
     scene.note("Each read and each head gave one state.")
+
+
+def _overtake_large_read(
+    scene: Scene, connection: Connection, size: int, read: Callable[[Driver], Record | None]
+) -> None:
+    """Each state has the same size and other bytes throughout, so pieces of two show only as a damaged body."""
+    seen = scene.create("text 0", size=size)
+    connection.undisturbed(read)
+    for number, step in enumerate(connection.some_replies(), 1):
+        scene.timeline.clear()
+        rival = _as_rival(scene, writes.plan(scene, "update", seen, f"text {number}", size=size))
+        try:
+            found, _ = connection.overtaken(step, read, rival)
+        except ReadFailed:
+            seen = scene.see()
+            continue
+        if found is None:
+            raise scene.failure("`read` gave None for a large resource that was being overwritten.")
+        states = [seen.record, (seen := scene.see()).record]
+        agreements = [_agree(found, each) for each in states if each.token == found.token]
+        if agreements and not any(agreements):
+            raise scene.failure("`read` of a large body gave the validator of one state with pieces of another.")
 
 
 def _agree(found: Record, state: Record) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import math
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -19,12 +20,17 @@ from ..results import Inconclusive, Unsupported
 from ..target import Target
 from . import threads
 from .faults import open_relay
+from .races import fits
 from .scene import Scene, state
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 _MOST_STEPS = 80
+_SAMPLED_STEPS = 6
+# Over 4 MiB, as the pieces in which drivers send and fetch a body are seldom larger.
+_LARGE = 4_500_000
+_SLOW_SECONDS = 3
 _OUTAGE_SECONDS = 0.2
 _LATE_SECONDS = 0.5
 _HOOK_SECONDS = 20
@@ -39,6 +45,19 @@ def has_connection(target: Target) -> bool:
 def has_address(target: Target) -> bool:
     """Whether drivers get behind the relay by their URL alone."""
     return not target.speaks_http and target.source is not None and target.source.address is not None
+
+
+def large_size(scene: Scene) -> int:
+    """The padding of a body that a driver may move in pieces, or 0. Over HTTP, the checks of uploads cover those."""
+    if not has_address(scene.target):
+        return 0
+    size, began = min(_LARGE, int((scene.target.max_body or 2 * _LARGE) * 0.9)), scene.now()
+    if not fits(scene, size):
+        return 0
+    if scene.now() - began > _SLOW_SECONDS and not scene.stage.thorough:
+        scene.note("The server is slow with large bodies, so those are left to --thorough.")
+        return 0
+    return size
 
 
 class Connection:
@@ -86,6 +105,11 @@ class Connection:
             yield number
             if self.met is None:
                 return
+
+    def some_replies(self) -> list[int]:
+        """A few replies of the last call, evenly spread, and its last. It is for calls with any number of steps."""
+        replies = self.relay.steps // 2
+        return sorted({2 * math.ceil(replies * part / _SAMPLED_STEPS) for part in range(1, _SAMPLED_STEPS + 1)} - {0})
 
     def undisturbed(self, work: Callable[[Driver], _T]) -> _T:
         call = self._ordered(0, Flight.forward, work)

@@ -81,7 +81,7 @@ def kinds_of(scene: Scene) -> list[WriteKind]:
     return [*kinds, "metadata edit"] if scene.guarantees.metadata_covered else kinds
 
 
-def plan(scene: Scene, kind: WriteKind, seen: Seen | None, text: str = "ours") -> Write:
+def plan(scene: Scene, kind: WriteKind, seen: Seen | None, text: str = "ours", *, size: int = 0) -> Write:
     """A write to `seen` or, for a create, to the scene's resource. Nothing is sent."""
     name, before = seen.name if seen else scene.name, Holding.of(seen)
     if kind == "delete":
@@ -89,7 +89,8 @@ def plan(scene: Scene, kind: WriteKind, seen: Seen | None, text: str = "ours") -
     if kind == "metadata edit":
         edit = attempt_for(scene, name, seen, SetMetadata({_LABEL: text}))
         return Write(kind, seen, edit, replace(before, label=text))
-    put = Put(scene.body(text, name=name), content_type=None if seen else scene.target.sample.content_type)
+    body = scene.body(text, size=size, name=name)
+    put = Put(body, content_type=None if seen else scene.target.sample.content_type)
     return Write(kind, seen, attempt_for(scene, name, seen, put), replace(before, text=text))
 
 
@@ -100,12 +101,12 @@ def fresh(scene: Scene, kind: WriteKind, text: str = "ours") -> Write:
     return plan(scene, kind, None if kind == "create" else scene.create(FIRST), text)
 
 
-def many(scene: Scene, kind: WriteKind) -> Iterator[Write]:
+def many(scene: Scene, kind: WriteKind, *, size: int = 0) -> Iterator[Write]:
     """`fresh` again and again, each time on an empty timeline."""
     waits = scene.target.write_interval or scene.target.speaks_http
     for seen in scene.starts(FIRST, creates=kind == "create", batch=4 if waits else 1):
         scene.timeline.clear()
-        yield plan(scene, kind, seen)
+        yield plan(scene, kind, seen, size=size)
 
 
 def attempt_for(scene: Scene, name: str, seen: Seen | None, change: Change) -> Attempt:
