@@ -45,6 +45,18 @@ def churn(kubernetes, path, replicas=7):
     )
 
 
+async def test_an_object_named_like_a_file_of_secrets_hides_only_its_data(kubernetes):
+    namespace = kubernetes.namespace()
+    metadata = {"name": "app.env", "labels": {"a": "b"}, "annotations": {LAST_APPLIED: "hunter2"}}
+    body = {"metadata": metadata, "data": {"pin": "hunter2"}}
+    kubernetes.must("POST", f"/api/v1/namespaces/{namespace}/configmaps", body)
+    with ifmatch.open(f"k8s://{namespace}/configmaps", kubeconfig=kubernetes.kubeconfig()) as store:
+        agent = Agent(serve(store))
+        assert gist(await agent.edit(change("/metadata/labels/a", "b", "c"), resource="app.env")) == ("applied", "yes")
+        assert json.loads((await agent("read", resource="app.env"))["content"])["data"] == {"pin": MASK}
+    assert "hunter2" not in "".join(agent.heard)
+
+
 async def test_status_churn_is_neither_a_conflict_nor_noise(kubernetes, cluster):
     agent, path = cluster("replicationcontrollers", CONTROLLER, replace=True)
     read = await agent("read", resource="task")

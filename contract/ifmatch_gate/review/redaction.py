@@ -16,13 +16,7 @@ Redactor = Callable[[Any], Any]
 """From a JSON value, or the text of a body that is not JSON, to a masked copy of the same shape."""
 
 _UNMASKABLE = "[redacted: this is not valid JSON, so its fields cannot be masked]"
-_SECRET_FILE = re.compile(
-    r"""(?i)[/ ](?:\.envrc|[\w.-]{0,64}\.env(?:\.(?!example|sample|template)[\w.-]++)?|[._]netrc|\.pgpass"""
-    r"""|\.npmrc|\.pypirc|\.htpasswd|(?:\.git-)?credentials|id_(?:rsa|dsa|ecdsa|ed25519)|[\w.-]{1,64}\.(?:pem|key))"""
-    r"\Z"
-)
 _INTO_FILE = re.compile(r"""(?:>|\btee(?: -a)? )[ "']*+([^\s;&|<>"']++)""")
-_SETTING = re.compile(r"(?m)^[ \t]*+(?:(?:export )?[A-Za-z_][\w.]{0,63}+[ \t]*+=[ \t]*+(?=[^=\s]))?([^\r\n]+)")
 
 # A name, with what joins it to its value: NAME=, name:, "name": and --name followed by a space.
 _NAMED = re.compile(
@@ -117,7 +111,7 @@ def fills_a_secret_file(command: str) -> bool:
 
 def names_a_secret_file(text: str) -> bool:
     is_name = len(text) <= 4096 and not re.search(r"[\n=;&|<>]", text) and (text.startswith("/") or " " not in text)
-    return is_name and bool(_SECRET_FILE.search("/" + re.split(r"[/\\]", text)[-1][-100:]))
+    return is_name and secrets.is_secret_file(text)
 
 
 class _Masks:
@@ -129,7 +123,7 @@ class _Masks:
         if isinstance(value, str):
             if self._only_shown is None or value in self._only_shown:
                 return self.text(value)
-            return secrets.masked(value, [line.span(1) for line in _SETTING.finditer(value)])
+            return secrets.masked(value, secrets.setting_spans(value))
         if isinstance(value, list):
             # The words of a command: a secret follows its option.
             options = (index for index, item in enumerate(value) if isinstance(item, str) and item.startswith("--"))

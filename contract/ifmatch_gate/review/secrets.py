@@ -30,6 +30,56 @@ _DATA_IN_BRACES = re.compile(r"""\b(?:data|stringData)\\*+["']?\s*+[:=]\s*+\{((?
 _DATA_TABLE = re.compile(r"(?m)^\[(?:[\w.-]*\.)?(?:data|stringData)\][^\n]*+\n((?:(?!\[)[^\n]*+\n?)*+)")
 _MEMBER_LINE = re.compile(r"""([ \t]*+)(["']?[\w.-]++["']?:[ \t]++)?(.*)""")
 
+_SETTINGS_FILE = re.compile(
+    r"(?i)(?:\.env(?!.*\.(?:example|sample|template|dist\Z))(?:\.[\w.-]++)?"
+    r"|(?:^| )(?:\.envrc|\.npmrc|\.pypirc|credentials))\Z"
+)
+_KEY_FILE = re.compile(
+    r"(?i)(?:.\.(?:pem|key)|(?:^| )(?:[._]netrc|\.pgpass|\.htpasswd|\.git-credentials|id_(?:rsa|dsa|ecdsa|ed25519)))\Z"
+)
+_SETTING = re.compile(
+    r"""(?sx) (?<![^\r\n]) \ufeff?+ (?:
+        # Base64 may end in `=` too, so a name with no value has to look like nothing but a name.
+        (?:export\ )?+ [A-Z][A-Z0-9]*+_[A-Z0-9_]*+ = [ \t]*+ (?![^\r\n])
+        # An indented line may go on with the value above it.
+      | (?: (?:[ \t]*+export\ )?+ [A-Za-z_][\w.]{0,63}+ [ \t]*+ = [ \t]*+ (?=[^=\s]) | [ \t]*+ )
+        (?P<hidden> (?=[^\r\n])
+            (?: (?:[^\r\n"'`\#=:]*+ [=:] [ \t]*+)?
+                (?P<quote>"{3}|'{3}|["'`]) (?:\\.|(?!(?P=quote)).)*+ )?+
+            (?: -----BEGIN\ (?:(?!-----END\ ).)*+ | \\\r?\n | [^\r\n] )*+
+        )
+    )"""
+)
+
+
+def is_secret_file(path: str) -> bool:
+    """Whether a file's name says that it holds secrets, as `.env` and `id_rsa` do."""
+    name = _file_name(path)
+    return bool(_SETTINGS_FILE.search(name) or _KEY_FILE.search(name))
+
+
+def file_spans(path: str, text: str) -> list[Span]:
+    """Where a file of secrets holds them. A key has no settings, even if there is a `=` in it."""
+    if not _KEY_FILE.search(_file_name(path)):
+        return setting_spans(text)
+    return [(0, end)] if (end := len(text.rstrip())) else []
+
+
+def setting_spans(text: str) -> list[Span]:
+    """All but the names of a text's settings. A comment may hold an old value, and a value may take several lines."""
+    return [found.span("hidden") for found in _SETTING.finditer(text) if found["hidden"]]
+
+
+def value_paths(document: Any) -> Iterator[Path]:
+    """All but the names of a JSON value's fields."""
+    waiting: list[tuple[Path, Any]] = [((), document)]
+    while waiting:
+        path, value = waiting.pop()
+        if isinstance(value, dict):
+            waiting += [((*path, name), item) for name, item in value.items()]
+        else:
+            yield path
+
 
 def secret_paths(document: Any) -> Iterator[Path]:
     """The values of each Kubernetes Secret in a JSON value: at any depth, and also as a manifest within a string."""
@@ -172,6 +222,10 @@ def _nodes(text: str) -> list[_Node]:
             if len(parents) > MAX_DEPTH:
                 raise ValueError("nested too deeply")
     return nodes
+
+
+def _file_name(path: str) -> str:
+    return re.split(r"[/\\]", path[-255:])[-1]
 
 
 def _unescaped(text: str) -> str:

@@ -6,7 +6,7 @@ import re
 from functools import cached_property
 from typing import Any
 
-from ifmatch import BadDocument, Snapshot
+from ifmatch import BadDocument
 from ifmatch.documents import formats, text
 from ifmatch.documents.formats import Document
 from ifmatch.documents.pointers import MISSING
@@ -17,19 +17,17 @@ _ESCAPED_LETTER = re.compile(r"\\(?:(?:x|u00|U000000)(?:53|6[35]|7[24])|\n(?<=[S
 
 
 class Content:
-    def __init__(self, body: bytes, resource: str, content_type: str | None = None) -> None:
+    def __init__(self, body: bytes, resource: str, content_type: str | None = None, secret_file: str = "") -> None:
         self.body = body
         self.resource = resource
         self.content_type = content_type
         self.format = formats.format_of(resource, content_type)
-
-    @classmethod
-    def of(cls, snapshot: Snapshot) -> Content:
-        return cls(snapshot.body, snapshot.resource, snapshot.attributes.content_type)
+        self.secret_file = secret_file
+        """The name by which it is masked as a file of secrets, if it is: its own, or that of a link's target."""
 
     def with_body(self, body: bytes) -> Content:
         """Another state of the same resource."""
-        return self if body == self.body else Content(body, self.resource, self.content_type)
+        return self if body == self.body else Content(body, self.resource, self.content_type, self.secret_file)
 
     @cached_property
     def text(self) -> Text | None:
@@ -46,8 +44,11 @@ class Content:
     @cached_property
     def parsed(self) -> Document | BadDocument:
         """A repeated key is not taken, as only one of its values could be masked or kept."""
+        # As YAML or TOML, a file of secrets would show its comments, and a `.env` file would be one long string.
+        if self.secret_file and not self.begins_as_object:
+            return BadDocument("invalid", "a file of secrets is text")
         try:
-            return Document(self.body, self.format)
+            return Document(self.body, "json" if self.secret_file else self.format)
         except BadDocument as error:
             return error
 
@@ -60,6 +61,10 @@ class Content:
     def value(self) -> Any:
         """`MISSING` unless the body is one document."""
         return self.values[0] if len(self.values) == 1 else MISSING
+
+    @property
+    def begins_as_object(self) -> bool:
+        return self.text is not None and self.text.text.lstrip().startswith("{")
 
     @property
     def has_fields(self) -> bool:

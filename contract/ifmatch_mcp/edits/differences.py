@@ -30,6 +30,8 @@ def changed_paths(view: View, before: Content, after: Content) -> list[Path]:
 def summary(view: View, before: Content, after: Content, first: Sequence[Path] = ()) -> tuple[list[str], list[Path]]:
     """Names for the places that differ, with those that overlap `first` in front, and their paths if they have any."""
     if not (before.has_fields and after.has_fields):
+        if before.secret_file:  # the number of a new line would tell whether it equals the hidden one beside it
+            return ["the whole document"] if before.body != after.body else [], []
         return ["the whole document"] if view.needs_fields else _changed_lines(before, after), []
     paths = changed_paths(view, before, after)
     # An author may depend on a field of the server's, such as a status.

@@ -38,7 +38,7 @@ class Plan(ABC):
         self.rules = rules
         self.view = rules.view
         self.seen = seen
-        self.read = Content.of(seen)
+        self.read = self.view.content(seen)
         self.history = history
         self.done = ""
         """What the latest change that it gave does, in words."""

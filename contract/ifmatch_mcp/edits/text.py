@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
 from ifmatch import Change, Put, Snapshot
@@ -21,6 +21,7 @@ from .history import History, OwnWrite
 from .plans import Plan, checked_text
 
 _INSIDE_WORD = re.compile(r"(?<=\w)\w|(?<=\d)\.\d|(?<=\d\.)\d", re.ASCII)
+_UNCOVERS = "This would change or uncover a redacted value."
 
 
 class TextEdit(Plan):
@@ -44,10 +45,19 @@ class TextEdit(Plan):
         self._may_repeat_key = read.format != "json" and keys.may_repeat(
             shown, text.cut(shown, passages), passages, is_yaml=read.format == "yaml"
         )
-        self._ours = read.text.edited(_under_masks(passages, masks)).encode()
+        cuts = _under_masks(passages, masks)
+        self._ours = read.text.edited(cuts).encode()
+        if read.secret_file and masks:
+            # Judged by place and not by value, and never as JSON, where a right guess could repeat a key.
+            ours = read.with_body(self._ours)
+            if ours.begins_as_object or not set(_moved(masks, cuts)) <= set(self.view.masks(ours)):
+                raise refusal("redacted", _UNCOVERS, TELL)
 
     def change_for(self, current: Snapshot) -> Change:
         now = self.content(current)
+        # A merge compares lines, so its outcome would tell whether a new line equals a hidden one.
+        if now.secret_file and current.body != self.seen.body:
+            raise EarlyResult(self.conflict(current, overlaps=True))
         body = merge.merged(self.seen.body, self._ours, current.body, now.resource, now.content_type)
         if body is None or (current.body != self.seen.body and self.view.hides(now) and now.is_json):
             raise EarlyResult(self.conflict(current, overlaps=True))
@@ -57,7 +67,7 @@ class TextEdit(Plan):
         if self.rules.needs_fields or self._may_repeat_key or (now.format != "json" and self.view.hides(now)):
             self._check_text(now, after)
         if self._covered(now) - self._covered(after):
-            raise refusal("redacted", "This would change or uncover a redacted value.", TELL)
+            raise refusal("redacted", _UNCOVERS, TELL)
         return Put(body)
 
     def own_write(self, before: str | None, after: str | None) -> OwnWrite:
@@ -81,6 +91,14 @@ class TextEdit(Plan):
         """The stretches of text that a read would hide."""
         masks = self.view.masks(content)
         return Counter(content.text.text[start:end] for start, end, _ in masks) if masks and content.text else Counter()
+
+
+def _moved(masks: list[Cut], cuts: list[Cut]) -> Iterator[Cut]:
+    """Masks, at their places after cuts that leave them whole."""
+    growth = [0, *accumulate(len(new) - (end - start) for start, end, new in cuts)]
+    for start, end, new in masks:
+        grown = growth[bisect_right(cuts, start, key=lambda cut: cut.end)]
+        yield Cut(start + grown, end + grown, new)
 
 
 def _under_masks(passages: list[Cut], masks: list[Cut]) -> list[Cut]:

@@ -31,7 +31,6 @@ from ifmatch_gate import Entry, Gate, Refused, Run
 from ifmatch_gate.state.storage import RECORD_NAME
 
 from .. import results
-from ..access.content import Content
 from ..access.view import View
 from ..callers import Runs
 from ..memory.write_calls import Call
@@ -96,7 +95,7 @@ class Sender:
         recreates = expected is ABSENT and deletions.any()
         if deletes := isinstance(change, Delete):
             deletions.add(attempt_id)
-        like = Content.of(expected) if isinstance(expected, Snapshot) else Content(b"", call.resource)
+        like = self._view.content(expected) if isinstance(expected, Snapshot) else self._view.content_at(call.resource)
         call.sent = may_have_written = True
         try:
             outcome = run.write(

@@ -9,7 +9,6 @@ from ifmatch.documents import pointers
 from ifmatch.toolkit.masking import excerpt
 
 from .. import arguments, limits
-from ..access.content import Content
 from ..access.view import View
 from ..memory.others_changes import OthersChanges
 from ..memory.read_ids import ReadIds
@@ -38,7 +37,7 @@ class Reader:
             message = "A read_id here only gives another part of that same read."
             raise refusal("invalid_arguments", message, "Leave it out to read what is there now.")
         snapshot = earlier.snapshot if earlier else self._snapshot(caller, sent.resource)
-        content = Content.of(snapshot)
+        content = self._view.content(snapshot)
         text, redacted = self._view.show(content, _path(sent.path))
         part = _part(text, sent.offset)
         whole = text is not None and not (redacted or sent.path or sent.offset or "next_offset" in part)

@@ -82,7 +82,7 @@ def add_tools(
     if name is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,31}", name):
         raise OpenFailed(f"The name {name!r} is not 1 to 32 ASCII letters, digits, _ and -, beginning with a letter.")
     prefix = f"{name}_" if name else ""
-    view = View(store, redact, reveal_secrets=reveal_secrets)
+    view = View(store, redact, reveal_secrets=reveal_secrets, folder=folder_of(store))
     sender = Sender(store, prefix, view)
     if gate is not None:
         sender.use(gate)

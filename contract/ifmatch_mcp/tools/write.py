@@ -142,15 +142,17 @@ class Writer:
             if self._others is not None:
                 self._others.wrote(call.caller, call.resource, change.body)
             attributes = Attributes(change.content_type or change.default_type)
-            self._offer_read(call, Content(change.body, call.resource, attributes.content_type), attributes)
+            created = self._view.content_at(call.resource, change.body, attributes.content_type)
+            self._offer_read(call, created, attributes)
         if isinstance(outcome, Conflict) and outcome.current and self._holds(outcome.current, change.body):
             # A retry looks like this after a restart.
-            message = "It exists with this content. If you made this call before, that may be what created it."
+            aside = ", redacted values aside" if self._view.hides(self._view.content(outcome.current)) else ""
+            message = f"It exists with this content{aside}. If you made this call before, that may be what created it."
             call.result = call.result | {"changed": [], "overlaps": False, "message": message, "written": "unknown"}
 
     def _holds(self, current: Snapshot, body: bytes) -> bool:
         """Compared under the masks, or a create would confirm a guess at a redacted value."""
-        contents = (found := Content.of(current)), found.with_body(body)
+        contents = (found := self._view.content(current)), found.with_body(body)
         if not all(each.is_json for each in contents):
             try:
                 shown = [self._view.show(each)[0] for each in contents]
@@ -181,7 +183,7 @@ class Writer:
         try:
             return self._sender.send(call, state, change)
         except NotWritten as error:
-            before = Content.of(state) if state else Content(b"", call.resource)
+            before = self._view.content(state) if state else self._view.content_at(call.resource)
             hides = any(map(self._view.hides, [before, *map(before.with_body, bodies)]))
             raise EarlyResult(results.of_error(error, hides=hides)) from None
 
