@@ -165,3 +165,10 @@ async def test_kubectls_copy_of_a_redacted_field_is_masked_too(agent_for, store)
 async def test_neither_an_escape_nor_a_typo_uncovers_a_secret(agent_for, store, resource, text):
     save(store, text, resource)
     assert HIDDEN not in json.dumps(await agent_for()("read", resource=resource))
+
+
+@pytest.mark.parametrize("guess", [HIDDEN, "letmein"])
+async def test_a_copy_of_a_templates_secret_does_not_let_the_original_change(agent_for, store, guess):
+    save(store, f"kind: Secret\ndata:\n  p: {HIDDEN}\n", "a.tpl")
+    found = await agent_for().edit({"old": "  p: ", "new": f"  q: {guess}\n  p: x"}, resource="a.tpl")
+    assert gist(found) == ("redacted", "no")

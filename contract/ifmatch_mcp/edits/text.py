@@ -47,10 +47,11 @@ class TextEdit(Plan):
         )
         cuts = _under_masks(passages, masks)
         self._ours = read.text.edited(cuts).encode()
-        if read.secret_file and masks:
+        if masks and not read.values:
             # Judged by place and not by value, and never as JSON, where a right guess could repeat a key.
             ours = read.with_body(self._ours)
-            if ours.begins_as_object or not set(_moved(masks, cuts)) <= set(self.view.masks(ours)):
+            kept = {(start, end) for start, end, _ in self.view.masks(ours)}
+            if (read.secret_file and ours.begins_as_object) or not kept.issuperset(_moved(masks, cuts)):
                 raise refusal("redacted", _UNCOVERS, TELL)
 
     def change_for(self, current: Snapshot) -> Change:
@@ -93,12 +94,12 @@ class TextEdit(Plan):
         return Counter(content.text.text[start:end] for start, end, _ in masks) if masks and content.text else Counter()
 
 
-def _moved(masks: list[Cut], cuts: list[Cut]) -> Iterator[Cut]:
-    """Masks, at their places after cuts that leave them whole."""
+def _moved(masks: list[Cut], cuts: list[Cut]) -> Iterator[tuple[int, int]]:
+    """The places of masks, after cuts that leave them whole."""
     growth = [0, *accumulate(len(new) - (end - start) for start, end, new in cuts)]
-    for start, end, new in masks:
+    for start, end, _ in masks:
         grown = growth[bisect_right(cuts, start, key=lambda cut: cut.end)]
-        yield Cut(start + grown, end + grown, new)
+        yield start + grown, end + grown
 
 
 def _under_masks(passages: list[Cut], masks: list[Cut]) -> list[Cut]:
