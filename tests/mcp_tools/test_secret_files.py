@@ -30,7 +30,9 @@ async def shown(agent, resource, **more):
     return (await agent("read", resource=resource, **more))["content"]
 
 
-@pytest.mark.parametrize("name", [".env", "my app/.env.local", "a=b/prod.ENV", ".envrc", ".aws/credentials"])
+@pytest.mark.parametrize(
+    "name", [".env", "my app/.env.local", "a=b/prod.ENV", ".env-prod", ".envrc", ".aws/credentials"]
+)
 async def test_settings_show_only_their_names(agent, agent_for, store, name):
     save(store, ENV, name)
     read = await agent("read", resource=name)
@@ -47,7 +49,9 @@ async def test_a_key_is_masked_whole(agent, store, name, body):
     assert await shown(agent, name) == MASK + "\n"
 
 
-@pytest.mark.parametrize("name", [".env.example", ".env.local.sample", ".env.dist", "id_rsa.pub", ".env/notes", "env"])
+@pytest.mark.parametrize(
+    "name", [".env.example", ".env.local.sample", ".env.dist", "config.env.js", "id_rsa.pub", ".env/notes", "env"]
+)
 async def test_other_files_are_shown(agent, store, name):
     save(store, ENV, name)
     assert await shown(agent, name) == ENV

@@ -31,7 +31,7 @@ _DATA_TABLE = re.compile(r"(?m)^\[(?:[\w.-]*\.)?(?:data|stringData)\][^\n]*+\n((
 _MEMBER_LINE = re.compile(r"""([ \t]*+)(["']?[\w.-]++["']?:[ \t]++)?(.*)""")
 
 _SETTINGS_FILE = re.compile(
-    r"(?i)(?:\.env(?!.*\.(?:example|sample|template|dist\Z))(?:\.[\w.-]++)?"
+    r"(?i)(?:\.env(?!.*[._-](?:example|sample|template|dist\Z)|.*\.(?:[cm]?[jt]sx?|py|md)\Z)(?:[._-][\w.-]++)?"
     r"|(?:^| )(?:\.envrc|\.npmrc|\.pypirc|credentials))\Z"
 )
 _KEY_FILE = re.compile(
