@@ -10,6 +10,7 @@ from __future__ import annotations
 import ssl
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Self
 
 from ifmatch import Attributes, Delete, Driver, Guarantees, NotWritten
@@ -208,6 +209,14 @@ class Target:
     def forget(self, entries: Collection[tuple[str, str]]) -> bool:
         """Remove ledger entries by actor and operation id, or return False. A report counts those that stay."""
         return False
+
+    def backdate(self, entries: Collection[tuple[str, str]], seconds: float) -> bool:
+        """Make these ledger entries look `seconds` older, or return False. No run can wait out a retention."""
+        return False
+
+    def other_store(self) -> AbstractContextManager[Driver | None]:
+        """A driver for a separate store, at an address as like this one's as can be, or None. Nothing is written."""
+        return nullcontext()
 
     def close(self) -> None:
         self.close_others()

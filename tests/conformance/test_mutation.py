@@ -1,5 +1,6 @@
 """The guide's PostgreSQL connector passes, and each bug that is planted in it fails."""
 
+import dataclasses
 import subprocess
 import sys
 
@@ -20,6 +21,15 @@ def test_the_connector_passes_every_check_under_real_faults(postgres):
     checks = {each["id"]: each for each in report["checks"]}
     assert (checks["cut-update"]["simulated"], checks["reply-dropped"]["simulated"]) == (False, True)
     assert checks["cut-update"]["measured"]["steps"] >= 8
+
+
+def test_the_connector_passes_with_backdated_entries_and_a_second_store(postgres):
+    connector = dataclasses.replace(mutation.NO_BUG, own_target=True)
+    report = mutation.vet(connector, postgres, "--only=location", "--only=ledger-retention")
+    assert report["verdict"] == "pass"
+    evidence = {each["id"]: each["evidence"] for each in report["checks"]}
+    assert "Another store" in evidence["location"]
+    assert "backdated" in evidence["ledger-retention"]
 
 
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.id)

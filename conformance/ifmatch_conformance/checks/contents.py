@@ -14,6 +14,7 @@ from ifmatch import Applied, Attributes, Change, Driver, JSONPatch, MergePatch, 
 from ifmatch.documents import pointers
 from ifmatch.driver import Committed, Rejected
 from ifmatch.toolkit import direct, formats
+from ifmatch.toolkit.masking import excerpt
 
 from ..drivers import in_words
 from ..results import Unsupported
@@ -33,6 +34,15 @@ _BYTES = {
     "gzip's bytes": gzip.compress(b"plain", mtime=0),
 }
 _TEXTS = (" é e\u0301 \U0001f600 '\" \\ \\n %s {0} <&> two\r\nlines\t", "1.10")
+_METADATA = {
+    "an empty value": {"note": ""},
+    "values that look like other types": {"count": "007", "ratio": "1.10", "flag": "true", "owner": "null"},
+    "spaces, signs and accents": {"note": _TEXTS[0], "pairs": "a=b,c=d;e&f"},
+    "names that differ only in case or signs": {"note": "1", "Note": "2", "a.b": "3", "a_b": "4", "a-b": "5"},
+    "names that attributes have too": {"content_type": "1", "encoding": "2", "metadata": "3"},
+    "many names": {f"name{number}": str(number) for number in range(120)},
+    **{f"a value of {size} characters": {"note": "x" * size} for size in (300, 1500, 70_000)},
+}
 _LARGEST = 8_000_000
 _LONG_TRAIL = 80
 
@@ -160,10 +170,44 @@ def _expect_attributes(scene: Scene, wanted: Attributes, what: str) -> None:
         # A controller may add metadata of its own.
         ours = {key: value for key, value in found.metadata.items() if key in (*wanted.metadata, "team", "stage")}
         if (found.content_type, found.encoding, ours) != (wanted.content_type, wanted.encoding, wanted.metadata):
-            described = f"{found.content_type}, the encoding {found.encoding} and the metadata {ours}"
+            described = (
+                f"{found.content_type}, the encoding {found.encoding} and the metadata {excerpt(str(ours), 200)}"
+            )
             raise scene.failure(f"After {what}, `{method}` gives {described}, and not what was written.")
         if any(found.extra.get(key) != value for key, value in wanted.extra.items()):
             raise scene.failure(f"After {what}, `{method}` lacks what the attributes had in `extra`.")
+
+
+def _write_metadata(scene: Scene, change: Change, wanted: Attributes, what: str, *, creates: bool = False) -> bool:
+    """Whether the backend took it. It then must give it back."""
+    result = _apply(scene, change, what, creates=creates)
+    if isinstance(result, NotWritten) and result.reason in ("unsupported", "invalid", "too_large"):
+        return False
+    calls.expect(scene, result, Applied, what.capitalize())
+    try:
+        _expect_attributes(scene, wanted, what)
+    except ifmatch.ReadFailed as error:
+        if error.reason != "invalid":
+            raise
+        raise scene.failure(f"After {what}, a read ended in: {error}") from None
+    return True
+
+
+def _expect_awkward_metadata(scene: Scene, plain: Attributes) -> None:
+    """Each kind of write may refuse metadata, but not change or drop what it accepts."""
+    for what, metadata in _METADATA.items():
+        wanted = replace(plain, metadata=metadata)
+        for kind in (each for each in writes.kinds_of(scene) if each != "delete"):
+            scene.timeline.clear()
+            scene.new_name()
+            if kind != "create":
+                bare = Put(scene.body("first"), attributes=replace(plain, metadata={}))
+                _expect_applied(scene, bare, "A create with attributes", creates=True)
+            change = SetMetadata(metadata) if kind == "metadata edit" else Put(scene.body("ours"), attributes=wanted)
+            said = f"{a(kind)} whose metadata has {what}"
+            if _write_metadata(scene, change, wanted, said, creates=kind == "create") and kind == "create":
+                _write_metadata(scene, Put(scene.body("second")), wanted, f"{said}, and a write of the body alone")
+    scene.note("Awkward metadata was refused, or came back unchanged.")
 
 
 @check(
@@ -219,6 +263,9 @@ def attributes_are_stored(scene: Scene) -> None:
     if not target.has_schema and not target.speaks_http:
         _expect_applied(scene, Put(scene.body("typed"), content_type="application/json"), "A write with a type")
         _expect_attributes(scene, replace(attributes, content_type="application/json"), "a change of the content type")
+    # HTTP itself folds the case of a header's name and trims its value.
+    if kept.metadata and not target.speaks_http:
+        _expect_awkward_metadata(scene, attributes)
 
 
 @check(

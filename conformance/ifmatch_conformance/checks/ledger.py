@@ -16,6 +16,12 @@ from ..scene.crowd import crowd
 from ..scene.writes import FIRST, Holding, Write, a, entry_in_words, lookup
 from ..target import Target
 
+# A backdated entry has this long left, which is more than a run takes or two clocks differ.
+_SPARE_SECONDS = 3600
+_MOST_BACKDATED_SECONDS = 10 * 365 * 24 * 3600
+# Enough to set off a ledger that prunes at every hundredth write.
+_PRUNING_WRITES = 130
+
 
 def _has_ledger(target: Target) -> bool:
     return target.guarantees.receipts == "ledger"
@@ -230,6 +236,17 @@ def a_sealed_id_never_commits(scene: Scene) -> None:
         raise Unsupported("The ledger seals no id, so a write that never arrived stays unknown.")
 
 
+def _backdate(scene: Scene, entered: list[Write]) -> float:
+    """Brings entries near the end of their time, if the target can, and writes on. Returns the seconds added."""
+    seconds = min(scene.guarantees.ledger_seconds - _SPARE_SECONDS, _MOST_BACKDATED_SECONDS)
+    entries = [(each.receipt.actor, each.receipt.operation_id) for each in entered]
+    if seconds <= 0 or not scene.target.backdate(entries, seconds):
+        return 0
+    for write in itertools.islice(writes.many(scene, "create"), _PRUNING_WRITES):
+        scene.expect_committed(write.send(scene), "A create of a new name")
+    return seconds
+
+
 @check(
     "ledger-retention",
     risk="An entry can go before its declared time, and a write that is sent again then commits twice.",
@@ -238,7 +255,7 @@ def a_sealed_id_never_commits(scene: Scene) -> None:
     look_at="`ledger_seconds`, and whatever prunes the ledger: by age alone",
 )
 def entries_last(scene: Scene) -> None:
-    """Entries and seals must outlast their resources, many later writes, and another driver's opening and closing."""
+    """Entries and seals must last their time, through deletes, many writes and another driver's opening and closing."""
     declared = scene.guarantees.ledger_seconds
     if declared <= 0:
         raise Unsupported("`ledger_seconds` is 0, so Store never counts on an entry being there.")
@@ -249,6 +266,7 @@ def entries_last(scene: Scene) -> None:
         (write := writes.fresh(scene, kind)).commit(scene)
         scene.rival_removes()
         orphans.append(write)
+    backdated = _backdate(scene, [unsent, *orphans])
     creates = crowd(scene)
     if source := scene.target.source:
         with scene.step("another driver", "open, write and close"):
@@ -257,14 +275,15 @@ def entries_last(scene: Scene) -> None:
                 writes.fresh(scene, "create").send(scene, scene.wrap(driver))
             finally:
                 driver.close()
-    if scene.stage.age > declared:
+    if scene.stage.age + backdated > declared:
         raise Unsupported(f"The run has taken longer than the {declared:g} s for which entries are kept.")
     for attempt in itertools.islice(creates, 3):
         if isinstance(reply := scene.send(attempt, "replay a create", driver=scene.elsewhere), Refused):
             raise scene.failure(f"After {len(creates)} writes in {scene.stage.age:.0f} s, an entry was gone.")
         scene.expect_committed(reply, "A replay")
+    when = f"At an age of {backdated:.0f} s out of {declared:g} s, and after" if backdated else "After"
     for write in orphans:
-        what = f"After another driver was opened, the replay of {a(write.kind)} whose resource is gone"
+        what = f"{when} another driver was opened, the replay of {a(write.kind)} whose resource is gone"
         if isinstance(reply := write.send(scene, scene.elsewhere, actor="replay"), Refused):
             raise scene.failure(f"{what} was refused, so its entry had gone too.")
         scene.expect_committed(reply, what)
@@ -274,3 +293,5 @@ def entries_last(scene: Scene) -> None:
         _expect_shut_out(scene, unsent, "A write under an id that was sealed a while ago")
     scene.measured["writes"] = len(creates)
     scene.note(f"The oldest entries outlasted {len(creates)} writes.")
+    if backdated:
+        scene.note(f"Entries that were backdated by {backdated:.0f} s stayed too.")

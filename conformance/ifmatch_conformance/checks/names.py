@@ -150,6 +150,11 @@ def a_location_is_the_same_everywhere(scene: Scene) -> None:
         if driver.locate(name) != location:
             raise scene.failure(f"The resource has another location {where}.")
     scene.note("The location was the same for each driver.")
+    with scene.target.other_store() as other_store:
+        if other_store is not None:
+            if other_store.locate(name) == location:
+                raise scene.failure("Two stores give a name one location, so a version of one passes for the other's.")
+            scene.note("Another store gave the name another location.")
     if has_connection(scene.target):
         try:
             connection = Connection(scene)

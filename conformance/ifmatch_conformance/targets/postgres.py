@@ -18,6 +18,8 @@ from ifmatch_postgres import split_url
 from ..source import Source, address_in
 from ..target import Target
 
+_AMONG = "(actor, operation_id) IN (SELECT * FROM unnest(%s::text[], %s::text[]))"
+
 
 class PostgresTarget(Target):
     attributes = Attributes("application/vnd.ifmatch+json", metadata={"team": "platform"})
@@ -45,9 +47,12 @@ class PostgresTarget(Target):
         self._execute(f"DELETE FROM {self._tables}documents WHERE name = %s", (name,))
 
     def forget(self, entries: Collection[tuple[str, str]]) -> bool:
-        actors, ids = ([printable(entry[part]) for entry in entries] for part in (0, 1))
-        pairs = "SELECT * FROM unnest(%s::text[], %s::text[])"
-        self._execute(f"DELETE FROM {self._tables}ledger WHERE (actor, operation_id) IN ({pairs})", (actors, ids))
+        self._execute(f"DELETE FROM {self._tables}ledger WHERE {_AMONG}", _columns(entries))
+        return True
+
+    def backdate(self, entries: Collection[tuple[str, str]], seconds: float) -> bool:
+        earlier = "recorded_at = recorded_at - make_interval(secs => %s)"
+        self._execute(f"UPDATE {self._tables}ledger SET {earlier} WHERE {_AMONG}", (seconds, *_columns(entries)))
         return True
 
     def close(self) -> None:
@@ -66,6 +71,11 @@ class PostgresTarget(Target):
                 return cursor.fetchall() if cursor.description else []
         except psycopg.Error as error:
             raise NotWritten("unreachable", error.diag.message_primary or type(error).__name__) from None
+
+
+def _columns(entries: Collection[tuple[str, str]]) -> list[list[str]]:
+    """The actors and the ids, as the ledger spells them."""
+    return [[printable(entry[part]) for entry in entries] for part in (0, 1)]
 
 
 def from_url(url: str, *, endpoints: Sequence[str] = (), timeout: float = 30, max_connections: int = 10) -> Target:

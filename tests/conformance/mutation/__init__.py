@@ -12,6 +12,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -32,6 +33,8 @@ class Bug:
     edits: list
     caught_by: list = ()
     """Checks that fail on it, once they are known. The tests run only these, to be quick."""
+    own_target: bool = False
+    """It shows only with the target in ledger_target.py, and not with the default one."""
 
     def source(self):
         text = SOURCE.read_text(encoding="utf-8")
@@ -58,6 +61,10 @@ def installed(bug):
         (info := Path(name, "ifmatch_pgledger-1.0.dist-info")).mkdir()
         (info / "METADATA").write_text("Name: ifmatch-pgledger\nVersion: 1.0\n")
         (info / "entry_points.txt").write_text("[ifmatch.connectors]\npgledger = ifmatch_pgledger:from_url\n")
+        if bug.own_target:
+            shutil.copy(Path(__file__).with_name("ledger_target.py"), name)
+            with (info / "entry_points.txt").open("a") as file:
+                file.write("[ifmatch.targets]\npgledger = ledger_target:LedgerTarget\n")
         yield name
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import sqlite3
+import tempfile
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import parse_qs, quote
 
-from ifmatch import Attributes, NotWritten, OpenFailed
+from ifmatch import Attributes, Driver, NotWritten, OpenFailed
 from ifmatch.toolkit import urls
 from ifmatch_sqlite import SQLiteDriver
 
@@ -54,6 +56,18 @@ class SQLiteTarget(Target):
         self._execute("DELETE FROM ifmatch_ledger WHERE actor = ? AND operation_id = ?", *entries)
         self._execute(f"{_RESET_SWEEP} AND swept_id = ?", *entries)
         return True
+
+    def backdate(self, entries: Collection[tuple[str, str]], seconds: float) -> bool:
+        update = "UPDATE ifmatch_ledger SET recorded_at = recorded_at - ? WHERE actor = ? AND operation_id = ?"
+        self._execute(update, *((seconds, *entry) for entry in entries))
+        return True
+
+    @contextmanager
+    def other_store(self) -> Iterator[Driver]:
+        with tempfile.TemporaryDirectory(prefix="ifmatch-") as folder:
+            path = os.path.join(folder, os.path.basename(self.path))
+            with closing(urls.connect(f"sqlite:///{quote(path)}")) as driver:
+                yield driver
 
     def clean_up(self, name: str) -> None:
         self.remove(name)
