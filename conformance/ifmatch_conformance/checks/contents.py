@@ -264,7 +264,7 @@ def attributes_are_stored(scene: Scene) -> None:
         _expect_applied(scene, Put(scene.body("typed"), content_type="application/json"), "A write with a type")
         _expect_attributes(scene, replace(attributes, content_type="application/json"), "a change of the content type")
     # HTTP itself folds the case of a header's name and trims its value.
-    if kept.metadata and not target.speaks_http:
+    if kept.metadata and not target.speaks_http and (scene.stage.thorough or not target.write_interval):
         _expect_awkward_metadata(scene, attributes)
 
 
