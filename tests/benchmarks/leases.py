@@ -71,7 +71,8 @@ def _supervise(arguments, reports, changes, fates, deadline):
             while taken.value <= changes or paused:
                 assert time.monotonic() < deadline, f"only {taken.value} holders in time"
                 if not (line := line + lines.readline()).endswith("\n"):
-                    assert all(each.is_alive() for each in processes.values()), "a holder has crashed"
+                    ended = [each.exitcode for each in processes.values() if not each.is_alive()]
+                    assert not ended, f"a holder has ended with status {ended[0]}"
                     time.sleep(0.005)
                 else:
                     events.append(event := json.loads(line))
