@@ -44,15 +44,16 @@ _METADATA = {
     **{f"a value of {size} characters": {"note": "x" * size} for size in (300, 1500, 70_000)},
 }
 _LARGEST = 8_000_000
+_EDITED_SIZES = (100_000, 2_000_000)
 _LONG_TRAIL = 80
 
 
-def _write_bytes(scene: Scene, seen: Seen | None, data: bytes, what: str) -> bool:
+def _write_bytes(scene: Scene, seen: Seen | None, data: bytes, what: str, driver: Driver | None = None) -> bool:
     """Whether the backend took them. It then must give them back."""
     scene.timeline.clear()
     name, opaque = seen.name if seen else scene.new_name(), scene.guarantees.opaque_bodies
     attempt = writes.attempt_for(scene, name, seen, Put(data, content_type="application/octet-stream"))
-    reply = scene.send(attempt, f"write {what}")
+    reply = scene.send(attempt, f"write {what}", driver=driver)
     declines = isinstance(reply, Rejected) and reply.reason in ("invalid", "unsupported", "too_large")
     if declines and opaque:
         raise scene.failure(f"Opaque bodies are declared, and {what} was {in_words(reply)}.")
@@ -85,6 +86,17 @@ def _expect_found(scene: Scene, what: str, *, lists: bool) -> None:
         raise scene.failure(f"A resource that holds {what} is not listed.")
 
 
+def _expect_small_edits(scene: Scene, size: int) -> None:
+    """Neither a write nor a read may take a body for the one before, because its length and its ends are the same."""
+    data = bytearray(hashlib.shake_128().digest(size))
+    scene.new_name()
+    _write_bytes(scene, None, bytes(data), f"{size} bytes")
+    for driver in (scene.driver, scene.elsewhere):
+        scene.rest()
+        data[size // 2] = (data[size // 2] + 1) % 256
+        _write_bytes(scene, scene.see(), bytes(data), f"{size} bytes, of which only the middle one is new", driver)
+
+
 @check(
     "awkward-bodies",
     risk="A body can be stored changed or cut short, and be reported as applied.",
@@ -113,6 +125,10 @@ def a_body_comes_back_as_written(scene: Scene) -> None:
             _expect_found(scene, what, lists=lists)
     for seen, (what, data) in zip(scene.create_several(len(bodies) * updates, "first"), bodies.items(), strict=False):
         _write_bytes(scene, seen, data, what)
+    if updates and scene.guarantees.opaque_bodies:
+        sizes = _EDITED_SIZES[:1] if scene.target.speaks_http else _EDITED_SIZES
+        for size in sorted({min(each, largest or each) for each in sizes}):
+            _expect_small_edits(scene, size)
     scene.note(f"The backend took {taken} of {len(bodies)} awkward bodies, and gave those back unchanged.")
 
 
@@ -141,12 +157,16 @@ def _expect_applied(scene: Scene, change: Change, what: str, *, creates: bool = 
 )
 def every_change_is_stored(scene: Scene) -> None:
     """A body from a file, a merge patch and a JSON Patch must each be stored."""
-    content_type = scene.target.sample.content_type
+    _write_in_every_way(scene, content_type=scene.target.sample.content_type)
+
+
+def _write_in_every_way(scene: Scene, *, content_type: str | None = None, attributes: Attributes | None = None) -> None:
+    """To a new resource, which is created with this type or these attributes."""
     with tempfile.TemporaryDirectory(prefix="ifmatch-") as folder:
         scene.new_name()
         for text, creates in (("created from a file", True), ("updated from a file", False)):
             (path := Path(folder, text)).write_bytes(scene.body(text))
-            put = Put.file(path, content_type=content_type if creates else None)
+            put = Put.file(path, content_type=content_type, attributes=attributes) if creates else Put.file(path)
             _expect_applied(scene, put, "A write from a file", creates=creates)
             scene.expect_stored(text)
     scene.note("A create and an update from a file were stored.")
@@ -178,10 +198,14 @@ def _expect_attributes(scene: Scene, wanted: Attributes, what: str) -> None:
             raise scene.failure(f"After {what}, `{method}` lacks what the attributes had in `extra`.")
 
 
+def _is_declined(result: calls.CallResult) -> bool:
+    return isinstance(result, NotWritten) and result.reason in ("unsupported", "invalid", "too_large")
+
+
 def _write_metadata(scene: Scene, change: Change, wanted: Attributes, what: str, *, creates: bool = False) -> bool:
     """Whether the backend took it. It then must give it back."""
     result = _apply(scene, change, what, creates=creates)
-    if isinstance(result, NotWritten) and result.reason in ("unsupported", "invalid", "too_large"):
+    if _is_declined(result):
         return False
     calls.expect(scene, result, Applied, what.capitalize())
     try:
@@ -208,6 +232,24 @@ def _expect_awkward_metadata(scene: Scene, plain: Attributes) -> None:
             if _write_metadata(scene, change, wanted, said, creates=kind == "create") and kind == "create":
                 _write_metadata(scene, Put(scene.body("second")), wanted, f"{said}, and a write of the body alone")
     scene.note("Awkward metadata was refused, or came back unchanged.")
+
+
+def _expect_attributes_alone(scene: Scene, attributes: Attributes) -> None:
+    """An update must store its attributes even if its body is the stored one, and even if they are empty."""
+    scene.timeline.clear()
+    scene.new_name()
+    body = scene.body("first")
+    _expect_applied(scene, Put(body, attributes=attributes), "A create with attributes", creates=True)
+    other = replace(attributes, metadata={"stage": "alone"})
+    _write_metadata(scene, Put(body, attributes=other), other, "an update of the attributes with the same body")
+    bare = Attributes(attributes.content_type if scene.target.has_schema else None)
+    result = _apply(scene, Put(scene.body("second"), attributes=bare), "write with empty attributes")
+    if _is_declined(result):
+        return
+    calls.expect(scene, result, Applied, "An update with empty attributes")
+    # A server may choose a content type where none is given.
+    chosen = scene.see().record.attributes.content_type
+    _expect_attributes(scene, Attributes(chosen), "an update with empty attributes")
 
 
 @check(
@@ -263,6 +305,8 @@ def attributes_are_stored(scene: Scene) -> None:
     if not target.has_schema and not target.speaks_http:
         _expect_applied(scene, Put(scene.body("typed"), content_type="application/json"), "A write with a type")
         _expect_attributes(scene, replace(attributes, content_type="application/json"), "a change of the content type")
+    if kept.metadata:
+        _expect_attributes_alone(scene, replace(attributes, metadata=given.metadata))
     # HTTP itself folds the case of a header's name and trims its value.
     if kept.metadata and not target.speaks_http and (scene.stage.thorough or not target.write_interval):
         _expect_awkward_metadata(scene, attributes)
@@ -276,7 +320,7 @@ def attributes_are_stored(scene: Scene) -> None:
     look_at='`write`: where `base` is "unused" and `attempt.attributes` is None, encode the body as the stored one is',
 )
 def body_and_encoding_agree(scene: Scene) -> None:
-    """A resource that is stored compressed must stay readable after an update."""
+    """A resource that is stored compressed must stay readable after each kind of change."""
     if scene.target.has_schema:
         raise Unsupported("The backend takes only documents of its own schema.")
     scene.new_name()
@@ -292,11 +336,22 @@ def body_and_encoding_agree(scene: Scene) -> None:
     _expect_applied(scene, Put(scene.body("second")), "A write of the body")
     try:
         scene.expect_stored("second")
+        # An HTTP server may choose an encoding for each reply.
+        if not scene.target.speaks_http and scene.head().attributes.encoding != scene.see().record.attributes.encoding:
+            raise scene.failure("`head` gives another encoding than `read` does.")
+        if scene.guarantees.metadata_covered:
+            if not _is_declined(result := _apply(scene, SetMetadata({"stage": "one"}), "edit the metadata")):
+                calls.expect(scene, result, Applied, "A metadata edit")
+            scene.expect_stored("second")
+        plain = Put(scene.body("plain"), attributes=replace(compressed, encoding=None))
+        _expect_applied(scene, plain, "A write that ends the compression")
+        scene.expect_stored("plain")
+        _write_in_every_way(scene, attributes=compressed)
     except ifmatch.ReadFailed as error:
         if error.reason != "invalid":
             raise
         raise scene.failure(f"After an update of a compressed resource: {error}") from None
-    scene.note("A compressed resource was readable after a create and an update.")
+    scene.note("A compressed resource was readable after each change.")
 
 
 @check(

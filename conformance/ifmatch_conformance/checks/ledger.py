@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import time
 from dataclasses import replace
 
 from ifmatch.driver import Committed, Receipt, Record, Refused, Rejected, Reply
@@ -21,6 +22,9 @@ _SPARE_SECONDS = 3600
 _MOST_BACKDATED_SECONDS = 10 * 365 * 24 * 3600
 # Enough to set off a ledger that prunes at every hundredth write.
 _PRUNING_WRITES = 130
+# More than a ledger that is capped for each resource commonly keeps.
+_REWRITES, _THOROUGH_REWRITES = 300, 1100
+_UUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
 
 
 def _has_ledger(target: Target) -> bool:
@@ -170,7 +174,10 @@ def ids_and_actors_are_kept_apart(scene: Scene) -> None:
     can_ask, stem = writes.can_be_asked(scene), scene.new_name()
     long = stem.ljust(MAX_OPERATION_ID - 1, "x")
     ids = ["id", "ID", "id ", "i_", "i%", "id'\"\\;--", "idé", "ide\u0301", "1", "01", f"{long}1", f"{long}2"]
-    keys = [(stem, each) for each in ids]
+    # A column of another type than text takes several spellings for one value.
+    spellings = [_UUID, _UUID.upper(), _UUID.replace("-", ""), "2.5", "2.50"]
+    keys = [(stem, each) for each in ids + spellings]
+    keys += [(actor, stem) for actor in spellings]
     keys += [(actor, "id") for actor in (stem.upper(), f"{stem} ", f"{stem}'é", f"{long}1", f"{long}2")]
     keys += [("", stem), (stem, stem)]
     for joint in ("", ":", "/", "|", "-", " "):
@@ -247,6 +254,25 @@ def _backdate(scene: Scene, entered: list[Write]) -> float:
     return seconds
 
 
+def _outlast_rewrites(scene: Scene) -> None:
+    """An entry must stay however many writes to its own resource follow it."""
+    stage = scene.stage
+    give_up = time.monotonic() + (120 if stage.thorough else 0.5 if scene.target.speaks_http else 5)
+    (first := writes.fresh(scene, "update")).commit(scene)
+    count = 0
+    while count < (_THOROUGH_REWRITES if stage.thorough else _REWRITES) and time.monotonic() < give_up:
+        scene.timeline.clear()
+        writes.plan(scene, "update", scene.see(), f"text {count}").commit(scene)
+        count += 1
+    reply = first.send(scene, scene.elsewhere, actor="replay")
+    if stage.age > scene.guarantees.ledger_seconds:
+        return
+    if isinstance(reply, Refused):
+        raise scene.failure(f"After {count} more writes to its resource, the entry of an update was gone.")
+    scene.expect_committed(reply, "A replay")
+    scene.note(f"An entry outlasted {count} writes to its own resource.")
+
+
 @check(
     "ledger-retention",
     risk="An entry can go before its declared time, and a write that is sent again then commits twice.",
@@ -295,3 +321,4 @@ def entries_last(scene: Scene) -> None:
     scene.note(f"The oldest entries outlasted {len(creates)} writes.")
     if backdated:
         scene.note(f"Entries that were backdated by {backdated:.0f} s stayed too.")
+    _outlast_rewrites(scene)

@@ -104,6 +104,43 @@ def each_name_is_its_own_resource(scene: Scene) -> None:
         scene.rest()
 
 
+def _create_below(scene: Scene, parent: str) -> str | None:
+    """A name below a resource's, or None where one name cannot be both a resource and a folder."""
+    child = f"{parent}/x"
+    try:
+        scene.driver.locate(child)
+        scene.look(child)
+    except (ValueError, ReadFailed):
+        return None
+    scene.name = scene.stage.adopt(child)
+    if isinstance(scene.attempt(None, writes.FIRST), Committed):
+        scene.rest()
+        return child
+    if scene.look(child) is None:
+        scene.stage.disown(child)
+    return None
+
+
+def _expect_no_folders(scene: Scene) -> None:
+    """A backend may decline a write to a name that has others below it, but may not let it reach them."""
+    for kind, to_parent in itertools.product(writes.kinds_of(scene), (True, False)):
+        if kind == "create":
+            continue
+        scene.timeline.clear()
+        parent = scene.create(writes.FIRST).name
+        if (child := _create_below(scene, parent)) is None:
+            return
+        scene.name, other = (parent, child) if to_parent else (child, parent)
+        reply = writes.plan(scene, kind, scene.see()).send(scene)
+        if kind == "delete" and isinstance(reply, Committed):
+            with scene.step("writer", "purge"):
+                scene.driver.purge(scene.name)
+        if writes.Holding.of(scene.look(other)) != writes.Holding(writes.FIRST):
+            where = "below" if to_parent else "above"
+            raise scene.failure(f"{a(kind).capitalize()} changed the resource whose name is {where} its own.")
+    scene.note("A write to a name left those above and below it as they were.")
+
+
 @check(
     "neighbours",
     risk="A write or a clean-up of one resource can change or remove another.",
@@ -129,6 +166,9 @@ def a_write_touches_one_resource(scene: Scene) -> None:
                 f"{a(kind).capitalize()}{' and a purge' if kind == 'delete' else ''} changed another resource."
             )
     scene.note("Each kind of write left the resources beside it as they were.")
+    # Some HTTP servers, SeaweedFS among them, keep names in real folders.
+    if scene.target.nests_names and not scene.target.speaks_http:
+        _expect_no_folders(scene)
 
 
 @check(
@@ -274,7 +314,7 @@ def _break_between_pages(scene: Scene, prefix: str, count: int) -> None:
     look_at="`keys`: each page begins after the last name of the one before, and holds nothing while it is yielded",
 )
 def a_long_listing_is_whole(scene: Scene) -> None:
-    """A listing of many names must give each once, also amid deletes, or raise if its connection breaks."""
+    """A listing of many names must give each once, amid deletes and other listings too, or raise if it is cut."""
     scene.listed(scene.new_name())
     names = [attempt.resource for attempt in crowd(scene)]
     stem = names[0].rpartition("-")[0]
@@ -293,7 +333,9 @@ def a_long_listing_is_whole(scene: Scene) -> None:
         # With the driver that lists, as a caller's loop would.
         scene.expect_in_time(scene.look, "A read in the middle of a listing")
         scene.rival_removes()
+    beside = scene.expect_in_time(lambda: scene.listed(stem + "x"), "A listing in the middle of another")
+    _expect_listed(scene, beside, [stem + "x"], "A listing in the middle of another", stem)
     given += scene.ask("keys", lambda: list(itertools.islice(listing, 2 * len(names))))
-    _expect_listed(scene, given, names, "A listing during which three names were deleted", stem)
+    _expect_listed(scene, given, names, "A listing that paused for three deletes and another listing", stem)
     scene.measured["names"] = len(names)
     scene.note(f"A listing of {len(names)} names was whole.")

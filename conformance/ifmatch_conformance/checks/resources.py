@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
 
@@ -20,6 +20,7 @@ _THREADS = 8
 # More than a pool usually holds, so that one which leaks on some path runs dry.
 _REPEATS = 24
 _CLOSING_SECONDS = 5
+_PAUSED_LISTINGS = 6
 
 
 @check(
@@ -55,6 +56,53 @@ def threads_do_not_mix(scene: Scene) -> None:
 
 def _can_open_more(target: Target) -> bool:
     return target.source is not None and not target.speaks_http
+
+
+def _falls_to(connection: Connection, most: int) -> bool:
+    """Whether the driver's connections become so few, given the time that it takes to close them."""
+    give_up = time.monotonic() + _CLOSING_SECONDS
+    while connection.relay.connections > most and time.monotonic() < give_up:
+        time.sleep(0.02)
+    return connection.relay.connections <= most
+
+
+def _pause_listings(scene: Scene, name: str) -> None:
+    """A caller may take any time over a name, so a listing that waits for it must not keep a connection."""
+    try:
+        scene.listed(name)
+        connection = Connection(scene)
+    except Unsupported:
+        return
+    paused: list[Iterator[str]] = []
+    scene.cleanup.callback(paused.clear)
+
+    def pause() -> None:
+        paused.append(listing := iter(connection.driver.keys(name)))
+        next(listing, None)
+
+    def adds_connections(call: Callable[[], object]) -> bool:
+        connection.relay.settle()
+        before = connection.relay.connections
+        for _ in range(_PAUSED_LISTINGS):
+            with scene.step("reader", "list"):
+                scene.expect_in_time(partial(scene.ask, "keys", call), "A listing beside others that are paused")
+        # The first may have had an idle one.
+        return not _falls_to(connection, before + _PAUSED_LISTINGS - 2)
+
+    # A pool that is still filling up adds connections for listings that run to their end too.
+    if adds_connections(lambda: list(connection.driver.keys(name))):
+        return
+    try:
+        if all(adds_connections(pause) for _ in range(2)):
+            raise scene.failure(f"Each of {len(paused)} listings kept a connection while its caller had paused.")
+    except ReadFailed as error:
+        # Only a driver that fails again, while another is served, has run dry.
+        scene.listed(name)
+        try:
+            scene.listed(name, driver=connection.driver)
+        except ReadFailed:
+            raise scene.failure(f"Beside {len(paused) - 1} paused listings, another ended in: {error}") from None
+        raise
 
 
 @check(
@@ -102,6 +150,8 @@ def no_call_leaves_anything_held(scene: Scene) -> None:
                 raise scene.failure(f"After {what}, another's write was {in_words(reply)}.")
         scene.rest()
     scene.note(f"After each of {len(calls)} kinds of call, repeated {_REPEATS} times, both drivers could go on.")
+    if has_address(scene.target):
+        _pause_listings(scene, done.attempt.resource)
 
 
 @check(
@@ -118,10 +168,8 @@ def close_releases_connections(scene: Scene) -> None:
         scene.expect_committed(reply, "A create of a new name")
     with scene.step("writer", "close the driver"):
         connection.close()
-    give_up = time.monotonic() + _CLOSING_SECONDS
-    while connection.relay.connections and time.monotonic() < give_up:
-        time.sleep(0.02)
-    if still := connection.relay.connections:
+    if not _falls_to(connection, 0):
+        still = connection.relay.connections
         raise scene.failure(f"{_CLOSING_SECONDS} s after `close`, {still} of the driver's connections were open.")
     try:
         scene.expect_stored("ours")
