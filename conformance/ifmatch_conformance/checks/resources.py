@@ -58,9 +58,9 @@ def _can_open_more(target: Target) -> bool:
     return target.source is not None and not target.speaks_http
 
 
-def _falls_to(connection: Connection, most: int) -> bool:
-    """Whether the driver's connections become so few, given the time that it takes to close them."""
-    give_up = time.monotonic() + _CLOSING_SECONDS
+def _falls_to(connection: Connection, most: int, seconds: float) -> bool:
+    """Whether the driver's connections become so few within this time, as closing one takes a moment."""
+    give_up = time.monotonic() + seconds
     while connection.relay.connections > most and time.monotonic() < give_up:
         time.sleep(0.02)
     return connection.relay.connections <= most
@@ -87,7 +87,7 @@ def _pause_listings(scene: Scene, name: str) -> None:
             with scene.step("reader", "list"):
                 scene.expect_in_time(partial(scene.ask, "keys", call), "A listing beside others that are paused")
         # The first may have had an idle one.
-        return not _falls_to(connection, before + _PAUSED_LISTINGS - 2)
+        return not _falls_to(connection, before + _PAUSED_LISTINGS - 2, seconds=1)
 
     # A pool that is still filling up adds connections for listings that run to their end too.
     if adds_connections(lambda: list(connection.driver.keys(name))):
@@ -168,7 +168,7 @@ def close_releases_connections(scene: Scene) -> None:
         scene.expect_committed(reply, "A create of a new name")
     with scene.step("writer", "close the driver"):
         connection.close()
-    if not _falls_to(connection, 0):
+    if not _falls_to(connection, 0, _CLOSING_SECONDS):
         still = connection.relay.connections
         raise scene.failure(f"{_CLOSING_SECONDS} s after `close`, {still} of the driver's connections were open.")
     try:
