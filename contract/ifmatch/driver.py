@@ -214,7 +214,8 @@ class Driver(ABC):
     def keys(self, prefix: str, after: str = "") -> Iterator[str]:
         """The names that begin with `prefix`, fetched a page at a time, in an order of the driver's own.
 
-        With `after`, only those that follow that name in this order, whether or not it still exists.
+        With `after`, only those that follow that name in this order, whether or not it still exists. A caller may
+        take any time over a name, so hold no connection meanwhile.
         """
         raise ReadFailed("unsupported", "this backend cannot list its resources")
 
