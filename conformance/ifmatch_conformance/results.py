@@ -66,6 +66,7 @@ class Check:
     contended: bool
     rests_on: tuple[str, ...]
     look_at: str = ""
+    alone: bool = False
 
     @property
     def claim(self) -> str:

@@ -160,8 +160,9 @@ class _Performance:
         with suppress(Exception):
             self.server = {key: excerpt(value, 200) for key, value in self._stage.target.identity().items()}
         lanes, turn_takers = (_PACED_LANES, _PACED_LANES) if self._stage.target.write_interval else (_LANES, 1)
-        threads.finish(threads.share((each for each in self._checks if not each.contended), self._take, lanes))
-        threads.finish(threads.share((each for each in self._checks if each.contended), self._take_turn, turn_takers))
+        in_turn = [each for each in self._checks if each.contended or each.alone]
+        threads.finish(threads.share((each for each in self._checks if each not in in_turn), self._take, lanes))
+        threads.finish(threads.share(in_turn, self._take_turn, turn_takers))
         self._find_causes()
 
     def close(self) -> tuple[tuple[CheckResult, ...], list[str]]:

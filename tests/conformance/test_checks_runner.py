@@ -263,6 +263,21 @@ def test_contended_checks_take_turns_and_give_theirs_up_to_wait_for_the_backend(
     assert (run(target, only=["a", "b"], deadline=20).verdict, most) == ("pass", [1] * 4)
 
 
+def test_a_check_marked_alone_begins_when_the_others_have_ended():
+    def quiet(scene):
+        """Notes that it began."""
+        events.append("began")
+
+    def busy(scene):
+        """Writes, and notes that it ended."""
+        scene.create_several(20, "first")
+        events.append("ended")
+
+    events = []
+    target = with_checks(Memory(), check("a", alone=True)(quiet), check("b")(busy))
+    assert (run(target, only=["a", "b"]).verdict, events) == ("pass", ["ended", "began"])
+
+
 def test_fail_fast_stops_at_the_first_failure():
     found = run(Target(Memory()), variant=variants.Unguarded, fail_fast=True)
     assert (found.verdict, found["history"].status) == ("fail", "inconclusive")

@@ -312,6 +312,16 @@ def attributes_are_stored(scene: Scene) -> None:
         _expect_awkward_metadata(scene, attributes)
 
 
+def _expect_bytes_encoded(scene: Scene) -> None:
+    """What a body looks like must not decide whether it is compressed, as readers go by the stored encoding alone."""
+    for what in ("gzip's bytes", "an empty body", "every byte"):
+        result = _apply(scene, Put(_BYTES[what]), f"write {what}")
+        calls.expect(scene, result, Applied, f"A write of {what}")
+        record = scene.see().record
+        if (found := formats.decode_body(record.body or b"", record.attributes.encoding)) != _BYTES[what]:
+            raise scene.failure(f"After a write of {what} to a compressed resource, a read gives {found[:40]!r}.")
+
+
 @check(
     "encoding",
     kind="connector",
@@ -347,6 +357,8 @@ def body_and_encoding_agree(scene: Scene) -> None:
         _expect_applied(scene, plain, "A write that ends the compression")
         scene.expect_stored("plain")
         _write_in_every_way(scene, attributes=compressed)
+        if scene.guarantees.opaque_bodies and not scene.target.speaks_http:
+            _expect_bytes_encoded(scene)
     except ifmatch.ReadFailed as error:
         if error.reason != "invalid":
             raise

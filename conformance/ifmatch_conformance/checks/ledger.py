@@ -120,22 +120,24 @@ def each_write_is_recorded_and_replayed(scene: Scene) -> None:
     "ledger-refusal",
     risk="A write that was refused can later be reported as applied.",
     needs=_has_ledger,
-    rests_on=("stale-update", "create-existing", "stale-delete"),
+    rests_on=("stale-update", "create-existing", "stale-delete", "update-missing"),
     look_at="`write`: roll the entry back when the condition is false",
 )
 def a_refusal_leaves_no_receipt(scene: Scene) -> None:
-    """A refused write of any kind must not be recorded as committed."""
-    for kind in writes.kinds_of(scene):
+    """A refused write of any kind must not be recorded as committed, whether its resource had changed or gone."""
+    for kind, left in itertools.product(writes.kinds_of(scene), ("theirs", None)):
+        if kind == "create" and left is None:
+            continue
         scene.timeline.clear()
         write = writes.fresh(scene, kind)
-        scene.rival_writes("theirs")
+        scene.rival_removes() if left is None else scene.rival_writes(left)
         scene.expect_refused(write.send(scene), "A write under a false condition")
         # The next write on that connection commits whatever the refused one left open.
         writes.fresh(scene, "create").commit(scene)
         if (entry := lookup(scene, write.attempt)) and entry.committed:
             raise scene.failure(f"A refused {kind} has an entry that says committed.")
         scene.expect_refused(write.send(scene, scene.elsewhere, actor="replay"), "Its replay")
-        scene.expect_stored("theirs", write.attempt.resource)
+        scene.expect_stored(left, write.attempt.resource)
 
 
 @check(
@@ -204,6 +206,7 @@ def ids_and_actors_are_kept_apart(scene: Scene) -> None:
     "ledger-seal",
     risk="A write that was reported as never made can still commit, or one that committed be reported as not made.",
     needs=_has_ledger,
+    alone=True,
     look_at="`lookup`: with `seal`, commit an entry if there is none; without it, change nothing",
 )
 def a_sealed_id_never_commits(scene: Scene) -> None:

@@ -64,6 +64,26 @@ def _create_awkward(scene: Scene, endings: tuple[str, ...]) -> tuple[str, dict[s
     return stem, created
 
 
+def _expect_own_head(scene: Scene, name: str) -> None:
+    """`head` has a query of its own, which can find another name's resource where `read` does not."""
+    scene.name = name
+
+    def agrees() -> bool:
+        try:
+            head = scene.head()
+        except ReadFailed as error:
+            scene.look()
+            raise scene.failure(f"A name that ends in {name[-12:]!r} can be read, and its head not: {error}") from None
+        if scene.target.speaks_http:  # both go to one URL
+            return True
+        read = scene.see().record
+        return (head.token, head.instance) == (read.token, read.instance)
+
+    # A controller may write between the two, but not every time.
+    if not any(agrees() for _ in range(3)):
+        raise scene.failure(f"The head of a name that ends in {name[-12:]!r} gives another version than its read.")
+
+
 @check(
     "awkward-names",
     risk="Two names can share one resource, so that a write to one replaces the other.",
@@ -78,12 +98,7 @@ def each_name_is_its_own_resource(scene: Scene) -> None:
     for name, text in created.items():
         scene.timeline.clear()
         scene.expect_stored(text, name)
-        scene.name = name
-        try:
-            scene.head()
-        except ReadFailed as error:
-            scene.look()
-            raise scene.failure(f"A name that ends in {name[-12:]!r} can be read, and its head not: {error}") from None
+        _expect_own_head(scene, name)
     scene.measured["names"] = len(created)
     scene.note(f"The backend took {len(created)} awkward names, and kept them apart.")
     if scene.stage.refuses_true_updates:
@@ -306,6 +321,21 @@ def _break_between_pages(scene: Scene, prefix: str, count: int) -> None:
     sweep(scene, connection, "keys", lambda: expect_whole, long=True)
 
 
+def _list_in_step(scene: Scene, stem: str, names: list[str]) -> None:
+    """Two listings take turns, one a little ahead, so that each fetches every page just after the other has moved."""
+
+    def both() -> tuple[list[str], list[str]]:
+        ahead, behind = (itertools.islice(scene.driver.keys(stem + "-"), 2 * len(names)) for _ in range(2))
+        start = list(itertools.islice(ahead, 3))
+        pairs = list(itertools.zip_longest(ahead, behind))
+        return start + [name for name, _ in pairs if name], [name for _, name in pairs if name]
+
+    with scene.step("reader", "list twice, a name of each in turn"):
+        listings = scene.ask("keys", both)
+    for found in listings:
+        _expect_listed(scene, found, names, "A listing that took turns with another", stem)
+
+
 @check(
     "listing-pages",
     risk="A long listing can end early, or skip or repeat names between its pages.",
@@ -337,5 +367,6 @@ def a_long_listing_is_whole(scene: Scene) -> None:
     _expect_listed(scene, beside, [stem + "x"], "A listing in the middle of another", stem)
     given += scene.ask("keys", lambda: list(itertools.islice(listing, 2 * len(names))))
     _expect_listed(scene, given, names, "A listing that paused for three deletes and another listing", stem)
+    _list_in_step(scene, stem, [name for name in names if name not in given[:3]])
     scene.measured["names"] = len(names)
     scene.note(f"A listing of {len(names)} names was whole.")

@@ -173,6 +173,7 @@ def a_recreated_resource_is_another(scene: Scene) -> None:
 @check(
     "read-after-write",
     risk="A client can act on a state that was already replaced, such as a lock that is taken.",
+    alone=True,
     look_at="`read`: no cache, replica or old transaction",
 )
 def a_read_gives_the_last_write(scene: Scene) -> None:

@@ -396,17 +396,19 @@ def check(
     kind: Kind = "backend",
     needs: Callable[[Target], object] | None = None,
     contended: bool = False,
+    alone: bool = False,
     rests_on: tuple[str, ...] = (),
     look_at: str = "",
 ) -> Callable[[Callable[[Scene], None]], Check]:
     """Make a `Check` of a story, which passes by returning. Nothing is registered: a target lists its own.
 
     `risk` says in one plain sentence what can be lost if it fails. `needs` leaves it out on targets that have no such
-    path. Checks run side by side, except that `contended` ones, which race or load the server, take turns.
+    path. Checks run side by side, except that `contended` ones, which race or load the server, take turns. So do
+    those marked `alone`, which look for a stale cache that another check's write could empty.
     `rests_on` names more basic checks. If they fail too, the result points to them as the cause. `look_at` tells
     a connector's author which method or declaration it is about.
     """
-    return lambda story: Check(check_id, story, kind, risk, needs, contended, rests_on, look_at)
+    return lambda story: Check(check_id, story, kind, risk, needs, contended, rests_on, look_at, alone)
 
 
 def undecided(reply: Reply, what: str) -> Inconclusive | Unsupported:
