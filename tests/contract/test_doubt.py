@@ -254,6 +254,20 @@ def test_an_idempotent_create_update_and_delete_each_reach_an_end(kind, fault):
     assert (sum(model.commits.values()), store.unresolved()) == (3, [])
 
 
+@pytest.mark.parametrize("kind", ["kubernetes", "gcs", "s3", "http"])
+@pytest.mark.parametrize("recreated", [True, False])
+def test_an_idempotent_delete_is_about_a_state_that_its_own_call_saw(kind, recreated):
+    store = Store(model := Model(kind))
+    model.faults.append(lambda _: time.sleep(0.1))  # the next update may then build on this commit for as long
+    store.update("doc", lambda _: Put("first"), create=True).raise_unless_applied()
+    del model.records["doc"]
+    if recreated:
+        model.overwrite("doc", b"second")
+    model.faults.append("drop-reply")
+    outcome = store.update("doc", lambda _: Delete(), idempotent=True)
+    assert (outcome.status, store.read("doc")) == ("applied" if recreated else "target_missing_or_replaced", None)
+
+
 def test_an_idempotent_delete_leaves_the_next_instance_alone():
     model, store = stocked("kubernetes")
 

@@ -22,13 +22,14 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from .._errors import PASSING, NotWritten, ReadFailed
+from .._model.changes import Delete
 from .._model.outcomes import Applied, Conflict, TargetMissingOrReplaced, UnknownOutcome
 from .._write import observed
 from .._write.loop import Backend
 from .._write.observed import Observed
 from ..toolkit import signals
 from .pacing import Pacing
-from .pending import PendingUpdate
+from .pending import PendingUpdate, Planned
 from .plans import Planning
 from .shared_write import SharedWrite
 
@@ -194,7 +195,7 @@ class UpdateQueue:
             elif turn.write is not None:
                 if not turn.write.add(call, planned):
                     call.planned = planned
-            elif planned.answer is not None:
+            elif planned.answer is not None or _deletes_unseen(call, planned, base):
                 call.needs_read = True
             else:
                 self._write = SharedWrite(self._backend, self.location, base, call, planned)
@@ -374,3 +375,8 @@ class UpdateQueue:
         for call in reversed(again):
             self._requeue(call)
         self._write = None
+
+
+def _deletes_unseen(call: PendingUpdate, planned: Planned, base: Observed) -> bool:
+    """After doubt, an idempotent delete is done if what it was sent against is gone. That must not predate the call."""
+    return call.idempotent and isinstance(planned.change, Delete) and base.began < call.arrived
