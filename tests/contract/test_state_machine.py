@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import math
 from dataclasses import dataclass, field
 
 import pytest
@@ -10,8 +11,9 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from ifmatch import ABSENT, Delete, MergePatch, NoChange, NotWritten, Operation, Put, Store
+from ifmatch import ABSENT, Applied, Delete, MergePatch, NoChange, NotWritten, Operation, Put, Store
 from ifmatch._model import trail
+from ifmatch._update.queue import UpdateQueue
 from ifmatch._write import rules
 from ifmatch._write.rules import Step
 
@@ -112,7 +114,9 @@ class Writers(RuleBasedStateMachine):
             self.model.deliver(self.model.in_flight.pop())
         commits = sum(self.model.commits.values()) - before
         assert commits in {"applied": [1], "unknown_outcome": [0, 1]}.get(status, [0])
-        assert status != "unknown_outcome" or bad_reads or {"forbid", "needs-condition"} & {fault for fault, _ in wire}
+        # A call that builds on the last commit cannot tell whether a delete came before its write or after it.
+        is_stopped = bad_reads or {"forbid", "needs-condition"} & {fault for fault, _ in wire}
+        assert status != "unknown_outcome" or is_stopped or (not delete and NAME not in self.model.records)
 
     @precondition(lambda self: self.model.guarantees.receipts == "ledger")
     @rule(job=st.sampled_from("xy"), wire=WIRE, bad_reads=READ_FAULTS)
@@ -233,6 +237,20 @@ def explore(kind, examples, **options):
 @pytest.mark.parametrize("kind", [*KINDS, "s3-stamped"])
 def test_no_outcome_lies(kind):
     explore(kind, 250)
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "s3-stamped"])
+def test_no_outcome_lies_if_each_update_builds_on_the_last_commit(monkeypatch, kind):
+    """Otherwise that is left to chance here, as it lasts only for a round trip."""
+    usual = UpdateQueue._learnt_from
+
+    def learnt_from(queue, write, result):
+        base, until = usual(queue, write, result)
+        return base, math.inf if isinstance(result, Applied) else until
+
+    monkeypatch.setattr(UpdateQueue, "_learnt_from", learnt_from)
+    monkeypatch.setattr(UpdateQueue, "caller_returns", lambda _: None)
+    explore(kind, 150)
 
 
 @pytest.mark.parametrize("lie", [Step.CONFLICT, Step.APPLIED, Step.NOT_WRITTEN, Step.SEND])
