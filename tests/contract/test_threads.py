@@ -80,6 +80,25 @@ def test_a_slow_plan_misses_the_write_before_it_and_joins_the_next_without_runni
     assert (runs, store.read("doc").json(), model.commits.total()) == ([["quick"]], ["quick", "slow"], 2)
 
 
+def test_a_write_that_waits_for_a_caller_to_come_back_does_not_need_a_tick_to_give_up(monkeypatch):
+    model, store = stocked()
+    monkeypatch.setattr("ifmatch._update.pending.PendingUpdate.until_tick", lambda _: 30)
+    monkeypatch.setattr("ifmatch._update.shared_write._OPEN_SECONDS", 20)
+    monkeypatch.setattr("ifmatch._update.pacing._WAKING_SECONDS", 1)
+    monkeypatch.setattr("ifmatch._update.pacing._MOST_LINGER", 0.3)
+    monkeypatch.setattr("ifmatch._update.queue.UpdateQueue.idle_until", lambda _: None)  # so that the queue stays
+
+    def with_company(seen):
+        pool.submit(store.update, "doc", append("once"))
+        until_queued(1)
+        return append("first")(seen)
+
+    with ThreadPoolExecutor(1) as pool:
+        store.update("doc", with_company).raise_unless_applied()
+        pool.submit(store.update, "doc", append("again")).result(timeout=20).raise_unless_applied()
+    assert (store.read("doc").json(), model.commits.total()) == (["first", "once", "again"], 2)
+
+
 def test_a_slow_plan_is_not_starved_by_quick_ones():
     _, store = stocked()
     done = threading.Event()

@@ -124,8 +124,10 @@ class PendingUpdate:
 
     def wait(self) -> bool:
         """Sleep until woken. False if it is time for a tick."""
-        alarm, self._alarm = self._alarm, math.inf
-        return self._bell.acquire(True, max(min(self.until_tick(), alarm - time.monotonic()), 0))
+        if (until_alarm := self._alarm - time.monotonic()) <= 0:
+            self._alarm = math.inf
+            return False
+        return self._bell.acquire(True, min(self.until_tick(), until_alarm))
 
     def until_tick(self) -> float:
         """The seconds for which it can leave the queue unwatched: more after a long wait, fewer near its deadline."""

@@ -86,7 +86,7 @@ class Write:
         self._proof = Proof.NONE
         self._entry: LedgerEntry | None = None
         # Every process that gets an update's id may use it, so no caller closes it.
-        self._may_seal = not operations.is_update(request.operation, request.location)
+        self._may_seal = not (request.named and operations.is_update(request.operation, request.location))
         self._seals = 0
         self._unreadable: ReadFailed | None = None
         self.latest: Observed | None = None
@@ -154,7 +154,8 @@ class Write:
 
     def _facts(self) -> Facts:
         request, last = self._request, self._last
-        may_send = request.change is not None and not (request.needs_old_body and self._base is None)
+        can_build = request.change is not None and not (request.needs_old_body and self._base is None)
+        may_send = can_build and not isinstance(last, Committed)
         if last is not None and may_send:
             ends = self._resends_end if isinstance(last, Refused) else min(self._resends_end, self._deadline())
             may_send = self._has_tries_left(last) and max(self._resend_at, time.monotonic()) < ends
