@@ -13,6 +13,7 @@ from __future__ import annotations
 import os
 import struct
 import sys
+import time
 from collections.abc import Callable
 from stat import S_ISREG
 from typing import Any, NamedTuple, TypeVar
@@ -34,6 +35,9 @@ _INDEX_HEADER = struct.Struct("=14xHI4x2I8s88xI")
 _FRAME_HEADER = struct.Struct(">8x8s2I")
 _LOG_HEADER_SIZE = 32
 
+_SETTLED_SECONDS = 3
+"""Longer than the coarsest file time. Any change to a folder whose last one is this old gives it another time."""
+
 
 class Position(NamedTuple):
     """The end of the log, as its index has it."""
@@ -53,8 +57,11 @@ class Log:
     def __init__(self, database: str, database_id: FileId | None) -> None:
         self._log, self._index = f"{database}-wal", f"{database}-shm"
         self._ids = file_id(stat(self._log)), file_id(stat(self._index))
-        self._checked: tuple[int, int] | None = None
+        self._folder = os.path.dirname(database)
+        self._settled_folder: tuple[int, int, int] | None = None
+        """The folder's state when the log was last seen in it."""
         descriptors = _descriptors()
+        self._log_fd = descriptors.get(self._ids[0])
         self._database_fd, self._index_fd = descriptors.get(database_id), descriptors.get(self._ids[1])
         # All connections of a process share one index, so a new one may have been given one that has been deleted.
         self._opened = None not in self._ids and (self._database_fd is None or self._index_fd is not None)
@@ -67,14 +74,9 @@ class Log:
         return _lock(self._database_fd, _DATABASE_LOCK) and _lock(self._index_fd, _INDEX_LOCK)
 
     def is_intact(self, *, just_written: bool = False) -> bool:
-        log = stat(self._log)
-        if not self._opened or log is None or (file_id(log), file_id(stat(self._index))) != self._ids:
+        if not (self._opened and file_id(stat(self._index)) == self._ids[1] and self._is_in_place()):
             return False
-        state = log.st_size, log.st_ctime_ns
-        if state != self._checked and not just_written and not self._agrees_with_index():
-            return False
-        self._checked = state
-        return True
+        return just_written or self._agrees_with_index()
 
     def position(self) -> Position | None:
         """None if the index cannot be read, or is being written."""
@@ -95,16 +97,31 @@ class Log:
         now = self.position()
         return start is None or now is None or (now.salt == start.salt and now.checkpointed <= start.frames)
 
+    def _is_in_place(self) -> bool:
+        """The log is looked at only if its folder has changed. Since Linux 6.13, a file whose times were asked for gets
+        finer ones at its next write, and storing them costs the commit a further write to the disk."""
+        now, folder = time.time(), stat(self._folder)
+        state = folder and (folder.st_ino, folder.st_mtime_ns, folder.st_ctime_ns)
+        if state and state == self._settled_folder:
+            return True
+        if file_id(stat(self._log)) != self._ids[0]:
+            return False
+        if folder and now - max(folder.st_mtime, folder.st_ctime) > _SETTLED_SECONDS:
+            self._settled_folder = state
+        return True
+
     def _agrees_with_index(self) -> bool:
         """False if the log has been overwritten in place, as `cp` does."""
         end = self.position()
-        if end is None or not end.frames or (file := _call(open, self._log, "rb", 0)) is None:
+        if end is None or not end.frames or _has_frame(self._log_fd, end):
+            return True
+        # Each connection has its own descriptor of the log, so that one may have been closed.
+        self._log_fd = _descriptors().get(self._ids[0])
+        if (file := _call(open, self._log, "rb", 0)) is None:
             return True
         with file:
-            header = os.pread(file.fileno(), _FRAME_HEADER.size, end.last_frame_offset)
-        if header[8:] == _FRAME_HEADER.pack(end.salt, *end.last_frame_checksum)[8:]:
-            return True
-        return self.position() != end  # the log has started again meanwhile, which the index shows first
+            # Or else the log has started again meanwhile, which the index shows first.
+            return _has_frame(file.fileno(), end) or self.position() != end
 
 
 def stat(file: str | int) -> os.stat_result | None:
@@ -117,6 +134,11 @@ def is_file(path: str) -> bool:
 
 def file_id(found: os.stat_result | None) -> FileId | None:
     return None if found is None else (found.st_dev, found.st_ino)
+
+
+def _has_frame(descriptor: int | None, end: Position) -> bool:
+    header = b"" if descriptor is None else _call(os.pread, descriptor, _FRAME_HEADER.size, end.last_frame_offset)
+    return (header or b"")[8:] == _FRAME_HEADER.pack(end.salt, *end.last_frame_checksum)[8:]
 
 
 def _descriptors() -> dict[FileId | None, int]:

@@ -4,11 +4,13 @@ import os
 import shutil
 import sqlite3
 import sys
+import time
 from contextlib import closing
 
 import pytest
 
 from ifmatch import ABSENT, NotWritten, Put, ReadFailed
+from ifmatch_sqlite import files
 
 from .app import in_another_process, opened, run, script
 
@@ -146,6 +148,58 @@ def test_a_log_that_was_deleted_while_the_locks_were_gone_gets_no_write(path):
         with pytest.raises(NotWritten, match="deleted"):
             put(store, "b")
         assert (put(store, "c"), stored(path)) == ("applied", ["a", "c"])
+
+
+@pytest.fixture
+def settled(path, monkeypatch):
+    """A store whose folder has long been as it is, so that its writes no longer look at the log's own times."""
+    monkeypatch.setattr(files, "_SETTLED_SECONDS", 0.05)
+    with opened(path) as store, monkeypatch.context() as patch:
+        put(store, "a")
+        shell(BACK_UP, path)
+        time.sleep(0.1)
+        put(store, "b")
+        asked, stat = [], files.stat
+        patch.setattr(files, "stat", lambda file: asked.append(file) or stat(file))
+        assert (put(store, "c"), f"{path}-wal" in asked) == ("applied", False)
+        yield store
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        "os.remove(db + '-wal')",
+        "os.replace(shutil.copy(db + '-wal', db + '.same'), db + '-wal')",
+        "shutil.copy(db + '.backup-wal', db + '-wal')",
+        "was = os.stat(here := os.path.dirname(db)); os.remove(db + '-wal'); os.utime(here, ns=(was.st_mtime_ns,) * 2)",
+    ],
+    ids=["deleted", "replaced by a copy", "overwritten", "deleted, with the folder's time put back"],
+)
+def test_a_log_that_changes_in_a_settled_folder_gets_no_write(settled, path, how):
+    shell(how, path)
+    with pytest.raises(NotWritten, match="deleted or overwritten"):
+        put(settled, "d")
+
+
+def test_a_log_that_goes_from_a_settled_folder_during_the_commit_is_no_success(settled, path):
+    removing = lambda statement: statement == "COMMIT" and os.remove(f"{path}-wal")  # noqa: E731
+    settled.driver._database.read(lambda connection: connection.set_trace_callback(removing))
+    assert put(settled, "d") == "unknown_outcome"
+
+
+def test_the_log_is_still_checked_once_the_first_connection_has_closed(path):
+    with opened(path) as store:
+        put(store, "a")
+        shell(BACK_UP, path)
+        database = store.driver._database
+        database.read(lambda _: store.read("a"))  # which opens a second
+        first, _ = database._pool._connections
+        first.reusable = False
+        assert store.read("a").body
+        assert (first in database._pool._connections, put(store, "b")) == (False, "applied")
+        shell(RESTORES["copied over"], path)
+        with pytest.raises(NotWritten, match="overwritten"):
+            put(store, "c")
 
 
 def test_a_switch_to_wal_mode_is_followed(path):
