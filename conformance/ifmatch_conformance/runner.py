@@ -119,7 +119,7 @@ def _wind_up(
     except KeyboardInterrupt:
         stage.interrupted = True
     results, unfinished = performance.close()
-    stage.end_process()
+    stage.close()
     # Ctrl-C during the clean-up lets it finish. A second one gives it up.
     cleaning = threads.start(stage.clean_up if performance.wrote else list)
     try:

@@ -5,9 +5,11 @@ from . import (
     conditions,
     contents,
     cuts,
+    durability,
     faults,
     history,
     ledger,
+    model,
     names,
     overtaking,
     races,
@@ -21,7 +23,7 @@ from . import (
 
 _MODULES = (
     *(conditions, validators, replies, contents, names, ledger, races, uploads, overtaking, resources),
-    *(rival_writes, receipts, faults, cuts, history),
+    *(model, durability, rival_writes, receipts, faults, cuts, history),
 )
 CHECKS: tuple[Check, ...] = tuple(
     each for module in _MODULES for each in vars(module).values() if isinstance(each, Check)

@@ -221,7 +221,7 @@ def _expect_awkward_metadata(scene: Scene, plain: Attributes) -> None:
     """Each kind of write may refuse metadata, but not change or drop what it accepts."""
     for what, metadata in _METADATA.items():
         wanted = replace(plain, metadata=metadata)
-        for kind in (each for each in writes.kinds_of(scene) if each != "delete"):
+        for kind in (each for each in writes.kinds_of(scene) if each not in ("delete", writes.WITHOUT_ATTRIBUTES)):
             scene.timeline.clear()
             scene.new_name()
             if kind != "create":

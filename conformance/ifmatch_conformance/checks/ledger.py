@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from ifmatch.driver import Committed, Receipt, Record, Refused, Rejected, Reply
@@ -247,10 +248,15 @@ def a_sealed_id_never_commits(scene: Scene) -> None:
 
 
 def _backdate(scene: Scene, entered: list[Write]) -> float:
-    """Brings entries near the end of their time, if the target can, and writes on. Returns the seconds added."""
+    """Brings entries near the end of their time, if that can be done, and writes on. Returns the seconds added."""
     seconds = min(scene.guarantees.ledger_seconds - _SPARE_SECONDS, _MOST_BACKDATED_SECONDS)
     entries = [(each.receipt.actor, each.receipt.operation_id) for each in entered]
-    if seconds <= 0 or not scene.target.backdate(entries, seconds):
+    if seconds <= 0:
+        return 0
+    if not (moved := scene.target.backdate(entries, seconds)):
+        with suppress(Unsupported):
+            moved = scene.stage.postgres().backdate(entries, seconds)
+    if not moved:
         return 0
     for write in itertools.islice(writes.many(scene, "create"), _PRUNING_WRITES):
         scene.expect_committed(write.send(scene), "A create of a new name")

@@ -108,6 +108,9 @@ def _overtaken(
         if kind in ("delete", "metadata edit"):
             _contest(scene, connection, "update", kind)
             _contest(scene, connection, kind, kind)
+        if kind == "update" and writes.WITHOUT_ATTRIBUTES in writes.kinds_of(scene):
+            _contest(scene, connection, writes.WITHOUT_ATTRIBUTES, kind)
+            _expect_own_state(scene, connection, writes.WITHOUT_ATTRIBUTES)
         if kind != "delete":
             _expect_own_state(scene, connection, kind)
         scene.note(f"In {scene.measured['trials']} trials, at most one write won, and each reply was true.")
@@ -195,7 +198,7 @@ def a_read_is_of_one_state(scene: Scene) -> None:
         if scene.guarantees.identity:
             connection.rival_stores(None)
         connection.rival_stores("the second")
-        for kind in (each for each in writes.kinds_of(scene) if each not in ("create", "delete")):
+        for kind in (each for each in writes.kinds_of(scene) if each in ("update", "metadata edit")):
             states.append((seen := scene.see(driver=scene.elsewhere)).record)
             writes.plan(scene, kind, seen, "the third one").send(scene, scene.elsewhere, actor="rival")
             scene.rest()

@@ -31,16 +31,22 @@ class Flight:
     def __init__(self, client: socket.socket, server: socket.socket, data: bytes, *, to_server: bool) -> None:
         self.to_server = to_server
         self.forwarded = self.held = False
-        self._client, self._server, self._data = client, server, data
+        self._client, self._server, self.data = client, server, data
 
     def forward(self) -> None:
         self.forwarded = True
-        self._pass(self._data)
+        self._pass(self.data)
+
+    def replace(self, request: bytes) -> None:
+        """Lose the bytes, and send the server this request. The client gets its answer."""
+        self.forwarded = True
+        with contextlib.suppress(OSError):
+            self._server.sendall(request)
 
     def drop(self, *, half: bool = False) -> None:
         """Lose the bytes, or their second half. On return the server is done with the connection."""
         self._gather()
-        self._pass(self._data[: len(self._data) // 2] if half else b"")
+        self._pass(self.data[: len(self.data) // 2] if half else b"")
         self._end_server()
 
     def hold(self) -> None:
@@ -50,13 +56,13 @@ class Flight:
 
     def deliver(self) -> None:
         with self._server:
-            self._pass(self._data)
+            self._pass(self.data)
             _receive(self._server, _ENDING_SECONDS)
             self._end_server()
 
     def _gather(self) -> None:
         while self.to_server and (more := _receive(self._client, _QUIET_SECONDS)):
-            self._data += more
+            self.data += more
 
     def _pass(self, data: bytes) -> None:
         with contextlib.suppress(OSError):

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from ifmatch import Driver, Error
 from ifmatch.toolkit import direct
 
-from ..relay import Flight, TCPRelay
+from ..relay import Flight, TCPRelay, postgres
 from ..results import Inconclusive, Unsupported
 from ..target import Target
 from . import threads
@@ -71,6 +71,8 @@ class Connection:
         self._scene = scene
         self.met: Flight | None = None
         """The step that the last call was met at."""
+        self.error: postgres.ServerError | None = None
+        """What the server was made to answer in the last call."""
         self._worn = self._is_open = False
         self._usual_seconds = _MOST_PATIENCE
         self._elsewhere = scene.elsewhere
@@ -128,6 +130,30 @@ class Connection:
                 flight.drop(half=half)
             if then:
                 self._scene.aside(lambda: self._beside(then))()
+
+        return self._ordered(number, act, work)()
+
+    @property
+    def errors(self) -> tuple[postgres.ServerError, ...]:
+        """Those that this server can be made to answer."""
+        return postgres.ERRORS if self._scene.stage.is_postgres else ()
+
+    @property
+    def mishap(self) -> str:
+        """What the last call met, for evidence."""
+        return f"the server's error {self.error.words!r}" if self.error else "a broken connection"
+
+    def failing(self, number: int, work: Callable[[Driver], _T], *, error: postgres.ServerError) -> _T:
+        """The server answers with an error, if it could at that step."""
+
+        def act(flight: Flight) -> None:
+            # The driver may have its answer before `answer_with` returns.
+            self.error = error
+            if postgres.answer_with(error, flight):
+                with self._scene.step("server", f"fails at step {number}") as step:
+                    step.result = error.words
+            else:
+                self.error = None
 
         return self._ordered(number, act, work)()
 
@@ -246,7 +272,7 @@ class Connection:
         if self._worn:
             self.close()
             self._open()
-        self.met, acted = None, threading.Event()
+        self.met, self.error, acted = None, None, threading.Event()
 
         def meet(flight: Flight) -> None:
             self.met = flight

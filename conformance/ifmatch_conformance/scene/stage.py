@@ -1,4 +1,4 @@
-"""What the checks of one run share: the target, the clock, the scratch names and the other process."""
+"""What the checks of one run share: the target, the clock, the scratch names, the other process and the server."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import threading
 import time
 from concurrent.futures import wait
 from contextlib import suppress
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from ifmatch import Driver
 from ifmatch.driver import Attempt
@@ -15,8 +17,11 @@ from ifmatch.toolkit import direct, retries
 
 from ..results import Inconclusive, Unsupported
 from ..target import Target
-from . import threads
+from . import server, threads
 from .process import ProcessDriver
+
+if TYPE_CHECKING:
+    from .postgres import Postgres
 
 _CLEAN_UP_SECONDS = 60
 
@@ -44,6 +49,8 @@ class Stage:
         self._numbers = itertools.count(1)
         self._names: dict[str, None] = {}
         self._process: ProcessDriver | Inconclusive | None = None
+        self._is_postgres: bool | None = None
+        self._postgres: Postgres | None = None
         self._lock = threading.Lock()
         self.actor = self.new_name()
         """The scope of this run's operation ids. It is a scratch name, so the clean-up is told of it too."""
@@ -83,9 +90,36 @@ class Stage:
             raise Unsupported(str(self._process))
         return self._process
 
-    def end_process(self) -> None:
+    @property
+    def is_postgres(self) -> bool:
+        with self._lock:
+            if self._is_postgres is None:
+                self._is_postgres = server.is_postgres(self.target, self.actor)
+            return self._is_postgres
+
+    def postgres(self) -> Postgres:
+        """The run's own connection to the server, which opens at the first call. Raises `Unsupported`."""
+        if not (self.is_postgres and self.target.source):
+            raise Unsupported("Only a PostgreSQL server can be asked directly.")
+        if find_spec("psycopg") is None:
+            raise Unsupported("To ask the PostgreSQL server directly, install ifmatch[postgres].")
+        from .postgres import Postgres
+
+        with self._lock:
+            self.require_time()
+            self._postgres = self._postgres or Postgres(self.target.source.url)
+            return self._postgres
+
+    def close(self) -> None:
+        """End the other process, and the run's own connection."""
         if isinstance(self._process, ProcessDriver):
             self._process.close()
+        if self._postgres:
+            self._postgres.close()
+
+    @property
+    def ends_in(self) -> float:
+        return self.ends - time.monotonic()
 
     @property
     def age(self) -> float:

@@ -15,8 +15,10 @@ from ..drivers import Wrapper
 from ..results import Inconclusive
 from .scene import Scene, Seen, state
 
-WriteKind = Literal["create", "update", "delete", "metadata edit"]
+WriteKind = Literal["create", "update", "delete", "metadata edit", "update without attributes"]
 
+WITHOUT_ATTRIBUTES: WriteKind = "update without attributes"
+"""What a version alone gives where `base` is "unused". Drivers often have a path of their own for it."""
 FIRST = "first"
 _LABEL = "reviewer"
 
@@ -73,12 +75,16 @@ class Write:
 
 def a(kind: WriteKind) -> str:
     """The kind with its article, for evidence."""
-    return f"an {kind}" if kind == "update" else f"a {kind}"
+    return f"an {kind}" if kind.startswith("update") else f"a {kind}"
 
 
 def kinds_of(scene: Scene) -> list[WriteKind]:
     kinds: list[WriteKind] = ["create", "update", "delete"]
-    return [*kinds, "metadata edit"] if scene.guarantees.metadata_covered else kinds
+    if scene.guarantees.metadata_covered:
+        kinds.append("metadata edit")
+    if scene.guarantees.base == "unused":
+        kinds.append(WITHOUT_ATTRIBUTES)
+    return kinds
 
 
 def plan(scene: Scene, kind: WriteKind, seen: Seen | None, text: str = "ours", *, size: int = 0) -> Write:
@@ -91,7 +97,8 @@ def plan(scene: Scene, kind: WriteKind, seen: Seen | None, text: str = "ours", *
         return Write(kind, seen, edit, replace(before, label=text))
     body = scene.body(text, size=size, name=name)
     put = Put(body, content_type=None if seen else scene.target.sample.content_type)
-    return Write(kind, seen, attempt_for(scene, name, seen, put), replace(before, text=text))
+    attempt = attempt_for(scene, name, seen, put, by_version=kind == WITHOUT_ATTRIBUTES)
+    return Write(kind, seen, attempt, replace(before, text=text))
 
 
 def fresh(scene: Scene, kind: WriteKind, text: str = "ours") -> Write:
@@ -109,12 +116,14 @@ def many(scene: Scene, kind: WriteKind, *, size: int = 0) -> Iterator[Write]:
         yield plan(scene, kind, seen, size=size)
 
 
-def attempt_for(scene: Scene, name: str, seen: Seen | None, change: Change) -> Attempt:
+def attempt_for(scene: Scene, name: str, seen: Seen | None, change: Change, *, by_version: bool = False) -> Attempt:
     """What `Store` would send for a change, with its attributes, trail and receipt."""
     catcher = _Catcher(scene.driver, seen.record if seen else None)
     store = Store(catcher, actor=scene.stage.actor, trust=True)
+    snapshot = store.read(name)
+    expected = snapshot.version if snapshot and snapshot.version and by_version else snapshot
     try:
-        store.mutate(name, store.read(name) or ifmatch.ABSENT, change)
+        store.mutate(name, expected or ifmatch.ABSENT, change)
     except NotWritten:
         if catcher.attempt is None:
             raise

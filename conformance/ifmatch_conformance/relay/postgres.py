@@ -1,0 +1,71 @@
+"""Errors of a real PostgreSQL server at a step of the TCP relay: a statement that raises one takes the step's place.
+
+The session is then as it would be after such an error. Under TLS no step can be read, and each is left alone.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from .tcp import Flight
+
+# After four bytes of length: a request for TLS, for GSSAPI, or for version 3 of the protocol.
+_GREETING = re.compile(rb"\0\0..(\x04\xd2\x16[\x2f\x30]|\0\x03\0)", re.DOTALL)
+_READY = re.compile(rb"Z\0\0\0\x05[ITE]\Z")
+_WORK = re.compile(rb"\b(SELECT|INSERT|UPDATE|DELETE|MERGE|CALL)\b", re.IGNORECASE)
+_COMMIT = re.compile(rb"\0.?(COMMIT|END)\b", re.IGNORECASE | re.DOTALL)
+_CANNOT_FAIL = re.compile(rb"\0.?(BEGIN|START|ROLLBACK|DEALLOCATE|RELEASE)\b", re.IGNORECASE | re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class ServerError:
+    words: str
+    sqlstate: str
+    passing: bool
+    """It may be gone at the next try."""
+
+
+SHUTDOWN = ServerError("terminating connection due to administrator command", "57P01", passing=True)
+"""It ends the session, and can follow a commit."""
+ERRORS = (
+    SHUTDOWN,
+    ServerError("canceling statement due to lock timeout", "55P03", passing=True),
+    ServerError("deadlock detected", "40P01", passing=True),
+    ServerError("canceling statement due to statement timeout", "57014", passing=True),
+    ServerError("could not extend file: No space left on device", "53100", passing=False),
+    ServerError("permission denied", "42501", passing=False),
+    ServerError("cannot execute this in a read-only transaction", "25006", passing=False),
+)
+
+
+def is_greeting(data: bytes) -> bool:
+    return _GREETING.match(data) is not None
+
+
+def answer_with(error: ServerError, flight: Flight) -> bool:
+    """Have the server raise the error, if it could at this step. Otherwise forward the step, and return False."""
+    data, kinds = flight.data, _kinds_in(flight.data) if flight.to_server else b""
+    # The client waits for one answer to each Query and each Sync.
+    is_request = re.fullmatch(rb"[PBDEC]*[QS]", kinds) is not None
+    commits = _COMMIT.search(data) and not _WORK.search(data)
+    if error is SHUTDOWN and (is_request or (not flight.to_server and _READY.search(data))):
+        statement = "DO $$BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); PERFORM pg_sleep(1); END$$"
+    elif is_request and (commits or b"E" in kinds or _WORK.search(data)) and not _CANNOT_FAIL.search(data):
+        # A commit that fails ends its transaction.
+        statement = "ROLLBACK; " if commits else ""
+        statement += f"DO $$BEGIN RAISE '{error.words}' USING ERRCODE = '{error.sqlstate}'; END$$"
+    else:
+        flight.forward()
+        return False
+    flight.replace(b"Q" + (len(statement) + 5).to_bytes(4) + statement.encode() + b"\0")
+    return True
+
+
+def _kinds_in(data: bytes) -> bytes:
+    """The type of each message, or nothing unless these bytes are whole messages."""
+    kinds, place = b"", 0
+    while place + 5 <= len(data):
+        kinds += data[place : place + 1]
+        place += 1 + int.from_bytes(data[place + 1 : place + 5])
+    return kinds if place == len(data) else b""
