@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from ifmatch import Driver
 from ifmatch.toolkit import urls
@@ -25,7 +25,16 @@ class Source:
 
     def open(self, address: tuple[str, int] | None = None) -> Driver:
         """A new driver, for the caller to close. `address` stands in for the URL's host and port."""
-        return urls.connect(self.url if address is None else _moved(self.url, *address), **self.options)
+        return urls.connect(self.url if address is None else self.at(address).url, **self.options)
+
+    def at(self, address: tuple[str, int]) -> Source:
+        return replace(self, url=_moved(self.url, *address))
+
+    def shows_password(self, text: str) -> bool:
+        """As a URL or a connection string spells it. By itself a password can be any word, even a database's name."""
+        password = urlsplit(self.url).password
+        spellings = (password, unquote(password)) if password else ()
+        return any(form % each in text for each in spellings for form in (":%s@", "password=%s"))
 
 
 def address_in(url: str) -> tuple[str, int] | None:

@@ -9,8 +9,10 @@ from . import (
     faults,
     history,
     ledger,
+    location,
     model,
     names,
+    outages,
     overtaking,
     races,
     receipts,
@@ -22,8 +24,8 @@ from . import (
 )
 
 _MODULES = (
-    *(conditions, validators, replies, contents, names, ledger, races, uploads, overtaking, resources),
-    *(model, durability, rival_writes, receipts, faults, cuts, history),
+    *(conditions, validators, replies, contents, names, location, ledger, races, uploads, overtaking, resources),
+    *(model, durability, rival_writes, receipts, faults, cuts, outages, history),
 )
 CHECKS: tuple[Check, ...] = tuple(
     each for module in _MODULES for each in vars(module).values() if isinstance(each, Check)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import hashlib
 import tempfile
+import zlib
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,6 +33,9 @@ _BYTES = {
     "JSON with its own spacing, order and digits": b'{"b":  1.10, "a": 12345678901234567890, "b": "\\u00e9"}\n',
     "JSON's null": b"null",
     "gzip's bytes": gzip.compress(b"plain", mtime=0),
+    "zlib's bytes": zlib.compress(b"plain"),
+    "bytes that begin as xz does": b"\xfd7zXZ\x00plain",
+    "bytes that begin as Zstandard does": b"\x28\xb5\x2f\xfdplain",
 }
 _TEXTS = (" é e\u0301 \U0001f600 '\" \\ \\n %s {0} <&> two\r\nlines\t", "1.10")
 _METADATA = {
@@ -44,6 +48,11 @@ _METADATA = {
     **{f"a value of {size} characters": {"note": "x" * size} for size in (300, 1500, 70_000)},
 }
 _LARGEST = 8_000_000
+# Past the 16 and 32 MiB at which servers and SDKs commonly stop. It is for a store that takes the largest quickly.
+_HUGE, _QUICK_SECONDS = 34_000_000, 2
+_ENCODINGS = ("deflate", "x-gzip", "GZIP", "identity")
+_EXTRA = {"note": "kept", "count": 1, "none": None, "flag": False, "nested": {"list": [1, "two"], "empty": {}}}
+_TYPES = ('text/plain; charset="UTF-8"; Format=flowed', "application/vnd." + "Long" * 70 + "+json")
 _EDITED_SIZES = (100_000, 2_000_000)
 _LONG_TRAIL = 80
 
@@ -120,9 +129,13 @@ def a_body_comes_back_as_written(scene: Scene) -> None:
         bodies[f"{size} bytes, which `max_body` allows"] = hashlib.shake_128().digest(size)
     taken, lists = 0, _is_listed(scene)
     for what, data in bodies.items():
+        began = scene.now()
         if _write_bytes(scene, None, data, what):
             taken += 1
             _expect_found(scene, what, lists=lists)
+    is_quick = scene.stage.thorough or (scene.now() - began < _QUICK_SECONDS and not scene.target.speaks_http)
+    if scene.guarantees.opaque_bodies and (size := min(largest or 0, _HUGE)) > _LARGEST and is_quick:
+        _write_bytes(scene, None, hashlib.shake_128().digest(size), f"{size} bytes, which `max_body` allows")
     for seen, (what, data) in zip(scene.create_several(len(bodies) * updates, "first"), bodies.items(), strict=False):
         _write_bytes(scene, seen, data, what)
     if updates and scene.guarantees.opaque_bodies:
@@ -194,7 +207,7 @@ def _expect_attributes(scene: Scene, wanted: Attributes, what: str) -> None:
                 f"{found.content_type}, the encoding {found.encoding} and the metadata {excerpt(str(ours), 200)}"
             )
             raise scene.failure(f"After {what}, `{method}` gives {described}, and not what was written.")
-        if any(found.extra.get(key) != value for key, value in wanted.extra.items()):
+        if any(found.extra.get(key, ...) != value for key, value in wanted.extra.items()):
             raise scene.failure(f"After {what}, `{method}` lacks what the attributes had in `extra`.")
 
 
@@ -250,6 +263,20 @@ def _expect_attributes_alone(scene: Scene, attributes: Attributes) -> None:
     # A server may choose a content type where none is given.
     chosen = scene.see().record.attributes.content_type
     _expect_attributes(scene, Attributes(chosen), "an update with empty attributes")
+    if scene.guarantees.metadata_covered:
+        _write_metadata(scene, SetMetadata({"stage": "one"}), Attributes(chosen, metadata={"stage": "one"}), "an edit")
+        _write_metadata(scene, SetMetadata({"stage": None}), Attributes(chosen), "an edit that leaves no metadata")
+
+
+def _expect_awkward_attributes(scene: Scene, plain: Attributes) -> None:
+    """A type is kept as it was spelled, and `extra`, where it is kept at all, as the JSON that it was."""
+    awkward = [replace(plain, content_type=each) for each in _TYPES if not scene.target.has_schema]
+    for wanted in [*awkward, replace(plain, extra=_EXTRA)] if plain.extra else awkward:
+        scene.timeline.clear()
+        scene.new_name()
+        put, said = Put(scene.body("first"), attributes=wanted), "a create with awkward attributes"
+        if _write_metadata(scene, put, wanted, said, creates=True):
+            _write_metadata(scene, Put(scene.body("second")), wanted, f"{said}, and a write of the body alone")
 
 
 @check(
@@ -310,6 +337,7 @@ def attributes_are_stored(scene: Scene) -> None:
     # HTTP itself folds the case of a header's name and trims its value.
     if kept.metadata and not target.speaks_http and (scene.stage.thorough or not target.write_interval):
         _expect_awkward_metadata(scene, attributes)
+        _expect_awkward_attributes(scene, attributes)
 
 
 def _expect_bytes_encoded(scene: Scene) -> None:
@@ -320,6 +348,23 @@ def _expect_bytes_encoded(scene: Scene) -> None:
         record = scene.see().record
         if (found := formats.decode_body(record.body or b"", record.attributes.encoding)) != _BYTES[what]:
             raise scene.failure(f"After a write of {what} to a compressed resource, a read gives {found[:40]!r}.")
+
+
+def _expect_other_encodings(scene: Scene, compressed: Attributes) -> None:
+    """Each spelling names its own bytes, and the state that a write returns has them as they are stored."""
+    for encoding in ("gzip", *_ENCODINGS):
+        scene.timeline.clear()
+        scene.new_name()
+        put = Put(scene.body("first"), attributes=replace(compressed, encoding=encoding))
+        if _is_declined(result := _apply(scene, put, f"create with {encoding}", creates=True)):
+            continue
+        calls.expect(scene, result, Applied, f"A create with {encoding}")
+        for kind in (each for each in writes.kinds_of(scene) if each.startswith("update")):
+            scene.rest()
+            produced = writes.plan(scene, kind, scene.see(), kind).commit(scene).state
+            scene.expect_stored(kind)
+            if produced and produced.body is not None and produced != scene.see().record:
+                raise scene.failure(f"{a(kind).capitalize()} under {encoding} gave another state than a read does.")
 
 
 @check(
@@ -359,6 +404,8 @@ def body_and_encoding_agree(scene: Scene) -> None:
         _write_in_every_way(scene, attributes=compressed)
         if scene.guarantees.opaque_bodies and not scene.target.speaks_http:
             _expect_bytes_encoded(scene)
+        if not scene.target.speaks_http:
+            _expect_other_encodings(scene, compressed)
     except ifmatch.ReadFailed as error:
         if error.reason != "invalid":
             raise

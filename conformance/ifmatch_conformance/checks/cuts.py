@@ -1,28 +1,25 @@
-"""The connection breaks at each step of a call in turn, and what the driver then says is judged by what is stored."""
+"""The connection breaks or the server fails at each step of a call, and the driver's word is judged by the store."""
 
 from __future__ import annotations
 
-import itertools
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from ifmatch import Driver, ReadFailed
-from ifmatch.driver import Ambiguous, Committed, LedgerEntry, Record, Refused, Reply
+from ifmatch.driver import Ambiguous, Committed, LedgerEntry, Record, Refused, Rejected, Reply
 from ifmatch.toolkit import direct
 
 from ..drivers import in_words, is_deferred
+from ..relay import postgres
 from ..results import Check, DriverFailed, Inconclusive, Unsupported
-from ..scene import Scene, Seen, check, threads, writes
-from ..scene.connection import Connection, has_connection, large_size
+from ..scene import Scene, Seen, check, writes
+from ..scene.connection import Connection, has_address, has_connection, large_size
 from ..scene.writes import Holding, Write, WriteKind, a
 from ..target import Target
 
 # Longer than the 30 s for which connection pools commonly wait for a server before they give up.
 _LONG_OUTAGE_SECONDS = 35
-_RECOVERY_SECONDS = 10
-# More than a pool usually holds, so that one which leaks at each error runs dry.
-_BREAKS = 24
+_PASSING = ("unreachable", "throttled", "busy")
 
 
 def _is_cut_short(given: Record | None, stored: Seen) -> bool:
@@ -69,8 +66,45 @@ class _Cuts:
         if self._kind != "metadata edit":
             for step in range(max(commit - 1, 1), commit + 1):
                 self._mislead(step)
+        for step in range(1, len(landed)):
+            for write, reply in connection.errors_at(step, self._call):
+                self._judge(write, reply)
+        if has_address(scene.target) and self._kind in ("create", "update", "delete"):
+            self._cut_futile()
         if self._kind in ("create", "update") and (size := large_size(scene)):
             self._cut_large(size)
+
+    def _call(self) -> Callable[[Driver], tuple[Write, Reply]]:
+        write, send = self._next()
+        return lambda driver: (write, send(driver))
+
+    def _disturbed(self, send: Callable[[Driver], Reply]) -> Iterator[Reply]:
+        """The replies to one request that is sent again and again, and meets each mishap at each step."""
+        for step in self._connection.steps():
+            self.trials += 1
+            yield from self._connection.errors_at(step, lambda: send, lasting=False)
+            yield self._connection.cut(step, send)
+
+    def _cut_futile(self) -> None:
+        """A stale write and a replay take paths of their own, on which an error is no answer either."""
+        scene, (write, send) = self._scene, self._next()
+        scene.rival_writes("theirs")
+        for reply in self._disturbed(send):
+            if isinstance(reply, Committed):
+                raise self._lie("had a false condition", reply)
+            scene.expect_stored("theirs")
+            scene.timeline.clear()
+        if not self._can_ask:
+            return
+        self._expect_receipt(write, None, landed=False)
+        write, send = self._next()
+        first = write.commit(scene)
+        for reply in self._disturbed(send):
+            if isinstance(reply, Refused):
+                raise self._lie("had committed before", reply)
+            if isinstance(reply, Committed) and direct.condition_in(reply.state) != direct.condition_in(first.state):
+                raise scene.failure(f"After {self._connection.mishap}, a replay gave another state.", DriverFailed)
+            scene.timeline.clear()
 
     def _cut_large(self, size: int) -> None:
         """A body that is sent in pieces must still commit whole, or not at all."""
@@ -118,19 +152,33 @@ class _Cuts:
     def _judge(self, write: Write, reply: Reply) -> bool:
         """Whether the write landed."""
         scene, now = self._scene, self._look()
-        landed = write.has_landed(scene, now)
+        landed, error = write.has_landed(scene, now), self._connection.error
         if isinstance(reply, Ambiguous):
-            if reply.retry_after is not None:
+            if reply.retry_after is not None and error in (None, postgres.SHUTDOWN):
                 said = "The driver set `retry_after` for a broken connection, so a write that committed is sent again."
                 raise scene.failure(said, DriverFailed)
         elif landed != isinstance(reply, Committed):
             raise self._lie("committed" if landed else "did not commit", reply)
         elif isinstance(reply, Refused) and now == write.seen and not self._is_sealed(write):
             raise self._lie("had a true condition", reply)
+        elif isinstance(reply, Rejected) and reply.reason not in _PASSING and self._met_what_passes():
+            raise self._lie("would succeed at another try", reply)
         if isinstance(reply, Committed) and now and _is_cut_short(reply.state, now):
             raise scene.failure("The driver took a part of a broken reply for the new validator.", DriverFailed)
+        stays = has_address(scene.target) and not scene.guarantees.server_owned
+        if (
+            isinstance(reply, Committed)
+            and now
+            and stays
+            and direct.condition_in(reply.state) not in (None, now.condition)
+        ):
+            raise scene.failure(f"The {self._kind} gave a state that the store does not hold.", DriverFailed)
         self._expect_receipt(write, now, landed=landed)
         return landed
+
+    def _met_what_passes(self) -> bool:
+        met, error = self._connection.met, self._connection.error
+        return has_address(self._scene.target) and (error.passing if error else bool(met and not met.forwarded))
 
     def _is_sealed(self, write: Write) -> bool:
         return self._can_ask and writes.lookup(self._scene, write.attempt) is not None
@@ -154,15 +202,19 @@ class _Cuts:
             raise scene.failure(f"The {self._kind} {found}. The two must commit in one transaction.", DriverFailed)
 
     def _lie(self, truth: str, reply: Reply) -> Exception:
-        said = f"The {self._kind} {truth}, and the driver said: {in_words(reply)}."
+        said = f"The {self._kind} {truth}, and after {self._connection.mishap} the driver said: {in_words(reply)}."
         return self._scene.failure(said, DriverFailed)
 
 
 def _cut_check(check_id: str, kind: WriteKind, needs: Callable[[Target], object] = has_connection) -> Check:
     def story(scene: Scene) -> None:
-        (cuts := _Cuts(scene, kind)).run()
-        scene.measured["trials"] = cuts.trials
-        scene.note(f"In {cuts.trials} trials over {scene.measured['steps']} steps, each reply agreed with the store.")
+        trials = 0
+        for each in writes.kinds_of(scene)[::-1] if kind == "update" else [kind]:
+            if each.startswith(kind):
+                (cuts := _Cuts(scene, each)).run()
+                trials += cuts.trials
+        scene.measured["trials"] = trials
+        scene.note(f"In {trials} trials over {scene.measured['steps']} steps, each reply agreed with the store.")
 
     story.__doc__ = f"Wherever the connection of {a(kind)} breaks, the reply and the receipt must agree with the store."
     return check(
@@ -170,7 +222,8 @@ def _cut_check(check_id: str, kind: WriteKind, needs: Callable[[Target], object]
         kind="fault",
         risk=f"After a broken connection, {a(kind)} can be reported wrongly, or be made twice.",
         needs=needs,
-        look_at="`write`: from the moment the commit may have set out, every error is `Ambiguous`",
+        look_at="`write`: from the moment the commit may have set out, every error is `Ambiguous`; before it, none is "
+        '`Refused`, and one that can pass is "unreachable" or "busy"',
     )(story)
 
 
@@ -189,10 +242,12 @@ def sweep(
     trial: Callable[[], Callable[[Driver], None]],
     *,
     long: bool = False,
+    lasting: bool = True,
 ) -> None:
     """`trial` sets one up, and gives the call, which judges its own result. Raising `ReadFailed` is right too.
 
-    A `long` call is broken only at some of its steps.
+    A `long` call is broken only at some of its steps. Without `lasting`, the server's errors are all of the kind
+    that passes.
     """
 
     def tolerating(call: Callable[[Driver], None], driver: Driver) -> None:
@@ -202,8 +257,9 @@ def sweep(
         except ReadFailed as error:
             if connection.met is None:
                 raise
-            if error.reason != "unreachable":
-                said = f"`{method}` gave the reason {error.reason!r} for a broken connection, so it is not tried again."
+            answered = connection.error
+            if answered.passing and error.reason not in _PASSING if answered else error.reason != "unreachable":
+                said = f"`{method}` gave the reason {error.reason!r} for {connection.mishap}, so it is not tried again."
                 raise scene.failure(said, DriverFailed) from None
 
     sampled = []
@@ -214,6 +270,12 @@ def sweep(
         for step in sampled or connection.steps():
             scene.timeline.clear()
             mishap(step, partial(tolerating, trial()))
+    # A sampled step is a reply, and most errors stand in for that to the request before it.
+    for step in [each - 1 for each in sampled] or connection.steps():
+        for _ in connection.errors_at(step, lambda: partial(tolerating, trial()), lasting=lasting):
+            scene.timeline.clear()
+        if not connection.errors:
+            break
     scene.note(f"`{method}` gave the truth or raised ReadFailed.")
 
 
@@ -233,11 +295,13 @@ def a_broken_read_is_no_answer(scene: Scene) -> None:
         damaged = found is None or (method == "read" and scene.text_of(found.body or b"") != "first")
         if damaged or _is_cut_short(found, seen):
             what = "None, which means missing" if found is None else "a part of the resource"
-            raise scene.failure(f"`{method}` met a broken connection, and gave {what}.", DriverFailed)
+            raise scene.failure(f"`{method}` met {connection.mishap}, and gave {what}.", DriverFailed)
 
     def expect_listed(driver: Driver) -> None:
         if seen.name not in list(driver.keys(seen.name)):
-            raise scene.failure("`keys` met a broken connection, and ended as if the listing were whole.", DriverFailed)
+            raise scene.failure(
+                f"`keys` met {connection.mishap}, and ended as if the listing were whole.", DriverFailed
+            )
 
     sweep(scene, connection, "read", lambda: partial(expect, "read", seen))
     sweep(scene, connection, "head", lambda: partial(expect, "head", seen))
@@ -270,66 +334,14 @@ def a_broken_lookup_is_no_answer(scene: Scene) -> None:
 
     def expect_committed(seal: bool, driver: Driver) -> None:
         if (entry := ask(committed, driver, seal=seal)) is None or not entry.committed:
-            said = f"`lookup` of a committed write met a broken connection, and gave: {writes.entry_in_words(entry)}."
+            said = f"`lookup` of a committed write met {connection.mishap}, and gave: {writes.entry_in_words(entry)}."
             raise scene.failure(said, DriverFailed)
 
     def expect_sealed(unsent: Write, driver: Driver) -> None:
         if ask(unsent, driver, seal=True) is not None and writes.lookup(scene, unsent.attempt) is None:
             raise scene.failure("`lookup` returned a seal that the ledger does not hold.", DriverFailed)
 
-    sweep(scene, connection, "lookup", lambda: partial(expect_committed, False))
-    sweep(scene, connection, "lookup", lambda: partial(expect_committed, True))
+    # A ledger that may never be read gives None, for "no way to ask".
+    sweep(scene, connection, "lookup", lambda: partial(expect_committed, False), lasting=False)
+    sweep(scene, connection, "lookup", lambda: partial(expect_committed, True), lasting=False)
     sweep(scene, connection, "lookup", lambda: partial(expect_sealed, writes.fresh(scene, "create")))
-
-
-@check(
-    "reconnect",
-    kind="fault",
-    risk="After a broken connection or a restart of the server, every later call can fail or hang.",
-    needs=has_connection,
-    look_at="the driver's connections: close one that has failed, and open another for the next call",
-)
-def a_driver_recovers(scene: Scene) -> None:
-    """After broken connections and an outage, the same driver must read and write again."""
-    connection = Connection(scene)
-    driver, relay, name = connection.driver, connection.relay, scene.create("first").name
-
-    def read_again() -> None:
-        give_up = time.monotonic() + _RECOVERY_SECONDS
-        for tries in itertools.count():
-            try:
-                driver.head(name)
-            except ReadFailed:
-                scene.stage.require_time()
-                if time.monotonic() > give_up:
-                    raise
-                time.sleep(min(tries, 10) / 100)
-            else:
-                return
-
-    def expect_recovery(what: str) -> None:
-        with scene.step("reader", "read until it works"):
-            reading = threads.start(lambda: scene.ask("head", read_again))
-            if not threads.in_time(reading, 4 * _RECOVERY_SECONDS) or isinstance(reading.exception(), ReadFailed):
-                direct.read(scene.elsewhere, name)
-                raise scene.failure(f"After {what}, the driver could not read again, and another could.", DriverFailed)
-            reading.result()
-
-    for number in range(1, 1 + (_BREAKS if not scene.target.speaks_http else 2)):
-        scene.timeline.clear()
-        relay.at_step(1, lambda flight: flight.drop())
-        if number % 2:
-            writes.fresh(scene, "create").send(scene, driver, once=True)
-        expect_recovery(f"{number} broken connections")
-    relay.at_step(0)
-    with scene.step("network", "ends every connection"):
-        relay.go_down()
-        relay.come_up()
-    expect_recovery("an outage")
-    # A pool may hold further dead connections, each of which costs one call.
-    for _ in range(_BREAKS):
-        if isinstance(reply := (write := writes.fresh(scene, "create")).send(scene, driver), Committed):
-            break
-    scene.expect_committed(reply, "A create after an outage")
-    scene.expect_stored(write.after.text)
-    scene.note("The driver read again after each break, and wrote again after an outage.")

@@ -12,9 +12,10 @@ from ifmatch.limits import MAX_OPERATION_ID
 from ifmatch.toolkit import direct
 
 from ..drivers import in_words
-from ..results import Unsupported
+from ..results import Inconclusive, Unsupported
 from ..scene import Scene, check, writes
 from ..scene.crowd import crowd
+from ..scene.process import ProcessDriver
 from ..scene.writes import FIRST, Holding, Write, a, entry_in_words, lookup
 from ..target import Target
 
@@ -310,6 +311,10 @@ def entries_last(scene: Scene) -> None:
                 writes.fresh(scene, "create").send(scene, scene.wrap(driver))
             finally:
                 driver.close()
+        if backdated:
+            # In another time zone, which a ledger that prunes by its client's local time is off by.
+            with scene.step("another process", "open"), suppress(Inconclusive):
+                ProcessDriver(source, scene.guarantees).close()
     if scene.stage.age + backdated > declared:
         raise Unsupported(f"The run has taken longer than the {declared:g} s for which entries are kept.")
     for attempt in itertools.islice(creates, 3):

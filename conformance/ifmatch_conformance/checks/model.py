@@ -1,4 +1,4 @@
-"""A long run of calls by several drivers in turn, each compared with a model. It finds what a driver keeps to itself."""
+"""A long run of calls by several drivers in turn, compared with a model. It finds what a driver keeps to itself."""
 
 from __future__ import annotations
 
@@ -178,7 +178,7 @@ def _condition(reply: Committed) -> object:
     look_at="whatever the driver or a connection keeps between calls; the last step of the timeline names the method",
 )
 def every_call_agrees_with_a_model(scene: Scene) -> None:
-    """In a long run of writes, replays, reads, listings and lookups by several drivers, each answer must be the true one."""
+    """In a long run of writes, replays, reads, listings and lookups by several drivers, each answer must be true."""
     walk, times = _Walk(scene), 10 if scene.stage.thorough else 1
     calls, give_up = 0, scene.now() + times * _SECONDS
     while calls < times * _CALLS and scene.now() < give_up:

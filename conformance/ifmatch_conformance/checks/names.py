@@ -1,11 +1,10 @@
-"""Names: each is a resource of its own, with one location, and a listing gives exactly those that it was asked for."""
+"""Names: each is a resource of its own, and a listing gives exactly those that it was asked for."""
 
 from __future__ import annotations
 
 import inspect
 import itertools
 from collections import Counter
-from urllib.parse import unquote, urlsplit
 
 from ifmatch import Driver, ReadFailed
 from ifmatch.driver import Committed
@@ -13,7 +12,7 @@ from ifmatch.limits import MAX_NAME
 
 from ..results import DriverFailed, Unsupported
 from ..scene import Scene, check, state, writes
-from ..scene.connection import Connection, has_address, has_connection
+from ..scene.connection import Connection, has_address
 from ..scene.crowd import crowd
 from ..scene.writes import a
 from .cuts import sweep
@@ -91,7 +90,9 @@ def _expect_own_head(scene: Scene, name: str) -> None:
 )
 def each_name_is_its_own_resource(scene: Scene) -> None:
     """Names that differ only in case, accents, spaces, signs or their far end must each be a resource of its own."""
-    longs = tuple(f"-{'x' * length}{last}" for length in _LONG for last in "12")
+    longest = MAX_NAME - len(scene.new_name()) - 4
+    lengths = _LONG if scene.target.speaks_http else (*_LONG, longest)
+    longs = tuple(f"-{'x' * length}{last}" for length in lengths for last in "12")
     _, created = _create_awkward(scene, _ENDINGS + longs)
     if len({scene.driver.locate(name) for name in created}) < len(created):
         raise scene.failure("`locate` gives two names one location, so a version of one passes for the other's.")
@@ -186,50 +187,6 @@ def a_write_touches_one_resource(scene: Scene) -> None:
         _expect_no_folders(scene)
 
 
-@check(
-    "location",
-    risk="A version or a saved operation can be refused in another process, or be accepted for another resource.",
-    look_at="`locate`: the store and the name, the same in every process, with no I/O and no password",
-)
-def a_location_is_the_same_everywhere(scene: Scene) -> None:
-    """A resource's location must name its store, differ from another's, be the same in each process and take no I/O."""
-    name, other = scene.new_name(), scene.new_name()
-    location = scene.driver.locate(name)
-    if location in (name, scene.driver.locate(other)):
-        raise scene.failure("The location does not hold both the store and the name.")
-    if scene.target.source and _holds_password(location, scene.target.source.url):
-        raise scene.failure("The location holds the URL's password, so it shows it, and changes when that does.")
-    scene.name = name
-    scene.rival_writes("first")
-    for where, driver in (("after a write", scene.driver), ("in another process", scene.elsewhere)):
-        if driver.locate(name) != location:
-            raise scene.failure(f"The resource has another location {where}.")
-    scene.note("The location was the same for each driver.")
-    with scene.target.other_store() as other_store:
-        if other_store is not None:
-            if other_store.locate(name) == location:
-                raise scene.failure("Two stores give a name one location, so a version of one passes for the other's.")
-            scene.note("Another store gave the name another location.")
-    if has_connection(scene.target):
-        try:
-            connection = Connection(scene)
-        except Unsupported:
-            return
-        # A pool can have traffic of its own, but not during each of several calls.
-        for _ in range(5):
-            connection.undisturbed(lambda driver: driver.locate(scene.new_name()))
-            if not connection.relay.steps:
-                return
-        raise scene.failure("`locate` sends a request.")
-
-
-def _holds_password(location: str, url: str) -> bool:
-    """As a URL or a connection string spells it. By itself a password can be any word, such as the database's name."""
-    password = urlsplit(url).password
-    spellings = (password, unquote(password)) if password else ()
-    return any(form % each in location for each in spellings for form in (":%s@", "password=%s"))
-
-
 def _expect_listed(scene: Scene, found: list[str], wanted: list[str], what: str, stem: str) -> None:
     extra, missing = Counter(found) - Counter(wanted), Counter(wanted) - Counter(found)
     for names, verb in ((missing, "lacks"), (extra, "repeats or should not have")):
@@ -301,6 +258,11 @@ def a_listing_resumes(scene: Scene) -> None:
     _expect_listed(scene, wider, [stem, *order], "The listing of a shorter prefix", stem)
     scene.rival_removes()
     expect_rest(stem, wider[wider.index(stem) + 1 :])
+    scene.name = scene.stage.adopt(stem + "x")
+    scene.rival_writes("outside")
+    wider = [name for name in scene.listed(stem) if name == scene.name or name.startswith(prefix)]
+    _expect_listed(scene, wider, [scene.name, *order], "The listing of a shorter prefix", stem)
+    expect_rest(scene.name, wider[wider.index(scene.name) + 1 :])
     scene.name = order[middle := len(order) // 2]
     scene.rival_removes()
     expect_rest(scene.name, order[middle + 1 :])
@@ -311,7 +273,7 @@ def _break_between_pages(scene: Scene, prefix: str, count: int) -> None:
     def expect_whole(driver: Driver) -> None:
         found = list(itertools.islice(driver.keys(prefix), 2 * count))
         if len(found) != count or len(set(found)) != count:
-            said = f"`keys` met a broken connection, raised nothing, and gave {len(found)} names for {count}."
+            said = f"`keys` met {connection.mishap}, raised nothing, and gave {len(found)} names for {count}."
             raise scene.failure(said, DriverFailed)
 
     try:

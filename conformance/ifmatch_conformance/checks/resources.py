@@ -18,9 +18,10 @@ from ..target import Target
 
 _THREADS = 8
 # More than a pool usually holds, so that one which leaks on some path runs dry.
-_REPEATS = 24
+_REPEATS = 40
 _CLOSING_SECONDS = 5
 _PAUSED_LISTINGS = 6
+_BURST = 16
 
 
 @check(
@@ -163,7 +164,7 @@ def no_call_leaves_anything_held(scene: Scene) -> None:
 def close_releases_connections(scene: Scene) -> None:
     """Closing a driver must end its connections, and leave the store and other drivers as they were."""
     connection = Connection(scene)
-    creates = [writes.fresh(scene, "create") for _ in range(4)]
+    creates = [writes.fresh(scene, "create") for _ in range(_BURST)]
     for reply in threads.finish(threads.start(partial(each.send, scene, connection.driver)) for each in creates):
         scene.expect_committed(reply, "A create of a new name")
     with scene.step("writer", "close the driver"):

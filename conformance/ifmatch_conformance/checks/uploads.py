@@ -1,18 +1,21 @@
-"""The held upload: something else happens while half of our body is sent."""
+"""Something else happens while half of our body is sent: a rival comes, or the connection or the body fails."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from ifmatch.driver import Committed, Rejected
+from ifmatch import NotWritten
+from ifmatch.driver import CHUNK, Body, Committed, Refused, Rejected
 
 from ..drivers import in_words
 from ..results import Inconclusive
-from ..scene import Scene, Seen, check, state, threads, told, undecided
+from ..scene import Scene, Seen, check, state, threads, told, undecided, writes
 from ..scene.faults import Wire, open_wire
 from ..scene.races import Racer, fits, judge
 
@@ -23,6 +26,8 @@ _SIZES = (256_000, 4_000)
 _SETTLE_SECONDS = 0.15
 # A right server may make the other request wait for the upload to end.
 _PATIENCE_SECONDS = 1.0
+# More than a pool usually holds, so that one which leaks at each failure runs dry.
+_FAILURES = 40
 
 
 def _uploads(scene: Scene) -> Iterator[tuple[Seen | None, Racer]]:
@@ -117,3 +122,62 @@ def an_aborted_upload_changes_nothing(scene: Scene) -> None:
         scene.expect_committed(scene.attempt(seen, "next"), "The write after an aborted upload")
         scene.expect_stored("next")
     scene.note("An update and a create that broke off half way changed nothing, and the next write was accepted.")
+
+
+class _Interrupt(KeyboardInterrupt):
+    """Stands for a Ctrl-C, and cannot be taken for a real one."""
+
+
+class _FailingBody(Body):
+    """As a file that changes while it is read: it gives its first half, and then raises."""
+
+    def __init__(self, whole: Body, failure: Callable[[], BaseException]) -> None:
+        self.data, self.size = None, whole.size
+        self._half, self._failure = Body(whole.read()[: whole.size // 2]), failure
+
+    def chunks(self, size: int = CHUNK) -> Iterator[bytes]:
+        yield from self._half.chunks(size)
+        raise self._failure()
+
+
+@check(
+    "failed-body",
+    risk="After a file that changes or a Ctrl-C, half a write can stay: its bytes, its ledger entry or its locks.",
+    needs=lambda target: not target.speaks_http,
+    look_at="`write`: every exception, and not only the SDK's, undoes the write, frees its connection and goes on up",
+)
+def a_body_that_fails_leaves_nothing(scene: Scene) -> None:
+    """A write whose body raises half way must change nothing, leave no entry, and hold nothing."""
+    source, can_ask = scene.target.source, writes.can_be_asked(scene)
+    driver = scene.wrap(scene.cleanup.enter_context(closing(source.open()))) if source else scene.driver
+
+    def send(write: writes.Write, failure: Callable[[], BaseException]) -> None:
+        assert write.attempt.body is not None
+        scene.timeline.clear()
+        attempt = replace(write.attempt, body=_FailingBody(write.attempt.body, failure))
+        try:
+            reply = scene.send(attempt, f"{write.kind} with a body that raises", driver=driver, once=True)
+        except _Interrupt:
+            return
+        if isinstance(reply, Committed | Refused) or failure is _Interrupt:
+            raised = "an interrupt" if failure is _Interrupt else "NotWritten"
+            raise scene.failure(f"The body of {writes.a(write.kind)} raised {raised}. It was {in_words(reply)}.")
+
+    for failure in (partial(NotWritten, "invalid", "the file changed while it was being read"), _Interrupt):
+        for write in [writes.fresh(scene, kind) for kind in writes.kinds_of(scene)]:
+            if write.attempt.body is None:
+                continue
+            for _ in range(_FAILURES if write.kind == "create" else 1):
+                scene.expect_in_time(partial(send, write, failure), "A write after others whose body raised")
+            # The next write on that connection commits whatever the failed one left open.
+            after = writes.fresh(scene, "create")
+            scene.expect_committed(scene.expect_in_time(partial(after.send, scene, driver), "The next write"))
+            if write.has_landed(scene, scene.look(write.attempt.resource, driver=scene.elsewhere)):
+                raise scene.failure(f"{writes.a(write.kind).capitalize()} whose body raised was stored.")
+            if can_ask and (entry := writes.lookup(scene, write.attempt)) and entry.committed:
+                raise scene.failure(f"{writes.a(write.kind).capitalize()} whose body raised has a committed entry.")
+            again = writes.plan(scene, write.kind, write.seen, "next") if write.seen else None
+            if again:
+                reply = scene.expect_in_time(partial(again.send, scene, scene.elsewhere), "Another's write")
+                scene.expect_committed(reply, "Another's write after one whose body raised")
+    scene.note("Writes whose body raised left nothing, and the next ones were accepted.")

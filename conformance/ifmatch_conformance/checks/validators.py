@@ -111,7 +111,7 @@ def _judge_return(scene: Scene, seen: Seen, what: str, *, declared: bool) -> Non
     "aba",
     risk="A change that was made and undone goes unseen, and a request that was resent can commit twice.",
     rests_on=("stale-update",),
-    look_at="`unique_versions`: a token is random or counted, and not made of the content or the time",
+    look_at="`unique_versions`: a token is from `os.urandom` or a counter, and not from the content or the time",
 )
 def a_version_does_not_come_back(scene: Scene) -> None:
     """Where versions are declared unique, one from before A, B, A must be refused, and none may rest on the clock."""
@@ -128,7 +128,7 @@ def _expect_no_clock_in_versions(scene: Scene) -> None:
     if (source := scene.target.source) is None:
         return
     try:
-        process = ProcessDriver(source, scene.guarantees, slow_clock=True)
+        process = ProcessDriver(source, scene.guarantees, predictable=True)
     except Inconclusive:
         return
     with closing(process):
@@ -142,7 +142,7 @@ def _expect_no_clock_in_versions(scene: Scene) -> None:
                 return
             scene.rest()
             if (seen := scene.see()).condition in given:
-                raise scene.failure("With the driver's clock slowed, as on a faster machine, a version came back.")
+                raise scene.failure("With the driver's clock slowed and `random` seeded, a version came back.")
             given.add(seen.condition)
     scene.note(f"With the driver's clock slowed, {_QUICK_WRITES} writes each got a new version.")
 

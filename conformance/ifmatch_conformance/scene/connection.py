@@ -28,8 +28,8 @@ _R = TypeVar("_R")
 
 _MOST_STEPS = 80
 _SAMPLED_STEPS = 6
-# Over 4 MiB, as the pieces in which drivers send and fetch a body are seldom larger.
-_LARGE = 4_500_000
+# Over 8 MiB, as the pieces in which drivers send and fetch a body are seldom larger.
+_LARGE = 8_500_000
 _SLOW_SECONDS = 3
 _OUTAGE_SECONDS = 0.2
 _LATE_SECONDS = 0.5
@@ -142,6 +142,16 @@ class Connection:
     def mishap(self) -> str:
         """What the last call met, for evidence."""
         return f"the server's error {self.error.words!r}" if self.error else "a broken connection"
+
+    def errors_at(
+        self, number: int, trial: Callable[[], Callable[[Driver], _T]], *, lasting: bool = True
+    ) -> Iterator[_T]:
+        """Each of the errors that the server could answer at this step, in a call that `trial` sets up."""
+        for error in self.errors:
+            if error.passing or lasting:
+                yield self.failing(number, trial(), error=error)
+                if self.error is None or (self.met and not self.met.to_server):
+                    return
 
     def failing(self, number: int, work: Callable[[Driver], _T], *, error: postgres.ServerError) -> _T:
         """The server answers with an error, if it could at that step."""

@@ -60,6 +60,9 @@ class Postgres:
         query = "SELECT current_setting('synchronous_commit') <> 'off' AND version() LIKE 'PostgreSQL%'"
         return self._ask(query) == [(True,)]
 
+    def cluster_id(self) -> str:
+        return str(self._ask("SELECT system_identifier FROM pg_control_system()")[0][0])
+
     def unlogged_table(self, key: Sequence[str]) -> str | None:
         """A table that a crash empties, and that has a row under this name, or this actor and operation id."""
         for table, is_unlogged, rows, _ in self._tables([key]):

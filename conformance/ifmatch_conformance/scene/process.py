@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import pickle
+import random
 import subprocess
 import sys
 import threading
@@ -41,17 +42,19 @@ class ConnectorError(Exception):
 class ProcessDriver(Driver):
     """Calls go through pipes, any number at once. Raises `Inconclusive` if the process cannot open the driver.
 
-    With `slow_clock`, `time.time` and `time.time_ns` crawl there, as they seem to on a much faster machine.
+    Its time zone is 14 hours ahead of UTC. With `predictable`, `time.time` and `time.time_ns` crawl there, as they
+    seem to on a much faster machine, and `random` is seeded alike before each call, as programs do.
     """
 
-    def __init__(self, source: Source, guarantees: Guarantees, *, slow_clock: bool = False) -> None:
+    def __init__(self, source: Source, guarantees: Guarantees, *, predictable: bool = False) -> None:
         self.guarantees = guarantees
         self._numbers = itertools.count()
         self._waiting: dict[int, Future[Any]] = {}
         self._ended = False
         self._lock = threading.Lock()
+        environment = {**source.environment, "TZ": "AHEAD-14"}
         self._child = subprocess.Popen(
-            **python(f"from {__name__} import serve; serve(slow_clock={slow_clock})", source.environment),
+            **python(f"from {__name__} import serve; serve(predictable={predictable})", environment),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -124,9 +127,9 @@ class _SlowClock:
         return self.time_ns() / 1e9
 
 
-def serve(*, slow_clock: bool) -> None:
+def serve(*, predictable: bool) -> None:
     """The other process. It ends with its parent's pipe."""
-    if slow_clock:
+    if predictable:
         clock = _SlowClock()
         time.time, time.time_ns = clock.time, clock.time_ns
     # What the connector prints must not get among the answers.
@@ -135,6 +138,8 @@ def serve(*, slow_clock: bool) -> None:
     lock, drivers = threading.Lock(), []
 
     def answer(number: int, method: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+        if predictable:
+            random.seed(0)
         try:
             if method == "open":
                 drivers.append(urls.connect(*arguments, **options))
