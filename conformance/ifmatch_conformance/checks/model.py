@@ -138,6 +138,7 @@ class _Walk:
             raise scene.failure("A head differs from what the last accepted write left.")
 
     def _list(self, driver: Driver) -> None:
+        driver = self._scene.driver if driver is self._scene.elsewhere else driver  # the other process does not list
         wanted = [name for name, resource in self._resources.items() if resource.now]
         if sorted(found := self._scene.listed(self._stem + "-", driver=driver)) != wanted:
             raise self._scene.failure(f"A listing gave {len(found)} names, and not just the {len(wanted)} that exist.")

@@ -52,14 +52,17 @@ def answer_with(error: ServerError, flight: Flight) -> bool:
     if error is SHUTDOWN and (is_request or (not flight.to_server and _READY.search(data))):
         statement = "DO $$BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); PERFORM pg_sleep(1); END$$"
     elif is_request and (commits or b"E" in kinds or _WORK.search(data)) and not _CANNOT_FAIL.search(data):
-        # A commit that fails ends its transaction.
-        statement = "ROLLBACK; " if commits else ""
-        statement += f"DO $$BEGIN RAISE '{error.words}' USING ERRCODE = '{error.sqlstate}'; END$$"
+        statement = f"DO $$BEGIN RAISE '{error.words}' USING ERRCODE = '{error.sqlstate}'; END$$"
     else:
         flight.forward()
         return False
-    flight.replace(b"Q" + (len(statement) + 5).to_bytes(4) + statement.encode() + b"\0")
+    # A commit that fails ends its transaction.
+    flight.replace(_query(statement), first=_query("ROLLBACK") if commits and is_request else b"")
     return True
+
+
+def _query(statement: str) -> bytes:
+    return b"Q" + (len(statement) + 5).to_bytes(4) + statement.encode() + b"\0"
 
 
 def _kinds_in(data: bytes) -> bytes:

@@ -37,10 +37,13 @@ class Flight:
         self.forwarded = True
         self._pass(self.data)
 
-    def replace(self, request: bytes) -> None:
-        """Lose the bytes, and send the server this request. The client gets its answer."""
+    def replace(self, request: bytes, *, first: bytes = b"") -> None:
+        """Lose the bytes, and send the server a request. The client gets its answer, but not that to `first`."""
         self.forwarded = True
         with contextlib.suppress(OSError):
+            if first:
+                self._server.sendall(first)
+                self._server.recv(_READ_SIZE)
             self._server.sendall(request)
 
     def drop(self, *, half: bool = False) -> None:
