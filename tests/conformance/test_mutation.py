@@ -21,6 +21,7 @@ def test_the_connector_passes_every_check_under_real_faults(postgres):
     checks = {each["id"]: each for each in report["checks"]}
     assert (checks["cut-update"]["simulated"], checks["reply-dropped"]["simulated"]) == (False, True)
     assert checks["cut-update"]["measured"]["steps"] >= 8
+    assert "backdated" in checks["ledger-retention"]["evidence"]
 
 
 def test_the_connector_passes_with_backdated_entries_and_a_second_store(postgres):
