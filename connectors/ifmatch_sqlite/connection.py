@@ -47,8 +47,9 @@ class LogReplaced(Failure):
     def __init__(self, path: str) -> None:
         super().__init__(
             "unreachable",
-            f"the write-ahead log of {path} was deleted or overwritten while this process had it open. "
-            "Try again; if this lasts, close every connection to the database, the application's own too",
+            f"the write-ahead log of {path} was deleted or overwritten while this process had it open, and "
+            "recent commits may have gone with it. Try again; if this lasts, close every connection to the database, "
+            "the application's own too",
         )
 
 

@@ -17,7 +17,7 @@ from ifmatch.toolkit.names import checked_timeout
 from ifmatch.toolkit.retries import jitter, retried
 
 from . import files, replies
-from .connection import Connection, File
+from .connection import Connection, File, LogReplaced
 from .pool import Pool, is_forking
 from .replies import Failure
 
@@ -77,8 +77,12 @@ class Database:
                 raise
             raise ReadFailed(reply.reason, reply.detail, reply.provider) from None
 
-    def write(self, work: Work[_T]) -> _T | Rejected | Ambiguous:
-        """Run `work` in one transaction, which any exception undoes."""
+    def write(self, work: Work[_T], *, tells_of_loss: bool = False) -> _T | Rejected | Ambiguous:
+        """Run `work` in one transaction, which any exception undoes.
+
+        With `tells_of_loss` it is rejected, once, if an earlier call found the log gone. A read is tried again, and so
+        would hide that.
+        """
         lock = self._pool.writing
         # Only the lock can say whether this thread holds it. `threading.Condition` asks it so too.
         is_held: Callable[[], bool] = lock._is_owned  # type: ignore[attr-defined]
@@ -106,6 +110,8 @@ class Database:
         def in_turn() -> _T:
             if not (nested or lock.acquire(True, self._timeout)):
                 raise Failure("busy", f"other threads kept {self.path} locked for {self._timeout:g} s")
+            if tells_of_loss and self._pool.lost_log:
+                raise LogReplaced(self.path)
             return _while_busy(partial(self._pool.lend, transaction), deadline, unless=lambda: in_doubt)
 
         def end_turn() -> None:
@@ -117,6 +123,8 @@ class Database:
         except Exception as error:
             if (reply := replies.rejection(error, self.path)) is None:
                 raise
+            if tells_of_loss and isinstance(error, LogReplaced) and not in_doubt:
+                self._pool.lost_log = False
             return Ambiguous(reply.detail, reply.provider) if in_doubt else reply
 
     def close(self) -> None:

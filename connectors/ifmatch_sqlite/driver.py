@@ -69,6 +69,9 @@ class SQLiteDriver(LedgerDriver):
             database.close()
             raise OpenFailed(f"{self.path} holds no ifmatch store.")
         self._id = found or database.set_up(ledger.create_store, writes=True)
+        if found is None:
+            # Or the tables would be in the log alone, and go if that is deleted.
+            database.set_up(lambda connection: connection.execute("PRAGMA wal_checkpoint").fetchall(), writes=False)
 
     def locate(self, resource: str) -> str:
         return f"sqlite:{self._id}/{resource}"

@@ -66,7 +66,7 @@ class LedgerDriver(Driver):
         """Make the change if its condition holds."""
 
     def write(self, attempt: Attempt) -> Reply:
-        return self._database.write(lambda connection: self._commit(connection, attempt))
+        return self._database.write(lambda connection: self._commit(connection, attempt), tells_of_loss=True)
 
     def lookup(self, resource: str, receipt: Receipt, *, seal: bool) -> LedgerEntry | None:
         if not seal:

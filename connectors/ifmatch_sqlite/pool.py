@@ -43,6 +43,8 @@ class Pool:
         """The thread of each loan."""
         self.writing = threading.RLock()
         """A wait for SQLite's lock is a series of sleeps, so the writers of one process queue here first."""
+        self.lost_log = False
+        """Commits may have gone with a log, and no writer has been told."""
         _pools.add(self)
         forks.watch(self)
 
@@ -54,6 +56,7 @@ class Pool:
         except LogReplaced:
             for pool in tuple(_pools):
                 if pool._file.id == self._file.id:
+                    pool.lost_log = True
                     pool.close_idle()
             raise
         finally:

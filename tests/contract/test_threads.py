@@ -117,6 +117,20 @@ def test_a_slow_plan_is_not_starved_by_quick_ones():
     assert (outcome.status, store.read("doc").json()[0]) == ("applied", "slow")
 
 
+def test_a_call_whose_slow_plan_was_overtaken_says_so():
+    _, store = stocked()
+
+    def slow(seen):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(store.update, "doc", append("quick"), timeout=1).result()
+        time.sleep(0.2)
+        return append("slow")(seen)
+
+    with pytest.raises(NotWritten, match=r"busy.*slow plan"):
+        store.update("doc", slow, timeout=0.2)
+    assert store.read("doc").json() == ["quick"]
+
+
 def test_plans_that_update_each_others_resources_both_finish():
     model, store = stocked()
     model.overwrite("other", b"[]")

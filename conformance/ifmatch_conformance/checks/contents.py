@@ -14,6 +14,7 @@ import ifmatch
 from ifmatch import Applied, Attributes, Change, Driver, JSONPatch, MergePatch, NotWritten, Put, SetMetadata
 from ifmatch.documents import pointers
 from ifmatch.driver import Committed, Rejected
+from ifmatch.limits import MAX_READ
 from ifmatch.toolkit import direct, formats
 from ifmatch.toolkit.masking import excerpt
 
@@ -106,6 +107,21 @@ def _expect_small_edits(scene: Scene, size: int) -> None:
         _write_bytes(scene, scene.see(), bytes(data), f"{size} bytes, of which only the middle one is new", driver)
 
 
+def _expect_no_unbounded_read(scene: Scene) -> None:
+    """Over HTTP, the toolkit's `read_body` keeps this limit."""
+    attempt = scene.target.attempt(scene.new_name(), None, bytes(MAX_READ + 1))
+    if not isinstance(scene.send(attempt, f"write {MAX_READ + 1} bytes"), Committed):
+        return
+    try:
+        with scene.step("reader", "read"):
+            scene.ask("read", partial(direct.read, scene.driver, scene.name))
+    except ifmatch.ReadFailed as error:
+        if error.reason != "too_large":
+            raise
+    else:
+        raise scene.failure('`max_body` lets in a body over MAX_READ, and `read` does not refuse it as "too_large".')
+
+
 @check(
     "awkward-bodies",
     risk="A body can be stored changed or cut short, and be reported as applied.",
@@ -136,6 +152,8 @@ def a_body_comes_back_as_written(scene: Scene) -> None:
     is_quick = scene.stage.thorough or (scene.now() - began < _QUICK_SECONDS and not scene.target.speaks_http)
     if scene.guarantees.opaque_bodies and (size := min(largest or 0, _HUGE)) > _LARGEST and is_quick:
         _write_bytes(scene, None, hashlib.shake_128().digest(size), f"{size} bytes, which `max_body` allows")
+        if (largest or 0) > MAX_READ and not scene.target.speaks_http:
+            _expect_no_unbounded_read(scene)
     for seen, (what, data) in zip(scene.create_several(len(bodies) * updates, "first"), bodies.items(), strict=False):
         _write_bytes(scene, seen, data, what)
     if updates and scene.guarantees.opaque_bodies:

@@ -12,7 +12,7 @@ from ifmatch import Error, ReadFailed
 from ifmatch.driver import Ambiguous, Committed, Rejected
 from ifmatch.toolkit import direct
 
-from ..relay import Flight, TCPRelay
+from ..relay import Flight, TCPRelay, postgres
 from ..results import DriverFailed, Unsupported
 from ..scene import Scene, check, threads, writes
 from ..scene.connection import Connection, has_address, has_connection
@@ -94,16 +94,47 @@ def _outlast_errors(scene: Scene, connection: Connection, name: str) -> None:
                 break
 
 
+def _expect_same_settings(scene: Scene, connection: Connection, name: str) -> None:
+    """Each write is cut where it first names itself, so the next call needs a new connection."""
+    relay, found = connection.relay, []
+
+    def note_settings() -> None:
+        write = writes.fresh(scene, "create")
+
+        def act(flight: Flight) -> None:
+            if flight.to_server and any(each.encode() in flight.data for each in (scene.name, write.receipt.request)):
+                found.append(postgres.settings_at(flight))
+                flight.drop()
+            else:
+                relay.at_step(1, act)
+                flight.forward()
+
+        relay.at_step(1, act)
+        write.send(scene, connection.driver, once=True)
+        relay.at_step(0)
+
+    note_settings()
+    note_settings()
+    _expect_recovery(scene, connection, name, "a broken connection")
+    note_settings()
+    for one, other in itertools.pairwise(filter(None, found)):
+        if one != other:
+            said = " and another with ".join(", ".join(sorted(each)) for each in (one - other, other - one))
+            raise scene.failure(f"On different connections, one write ran with {said}.", DriverFailed)
+
+
 @check(
     "reconnect",
     kind="fault",
     risk="After a broken connection or a restart of the server, every later call can fail or hang.",
     needs=has_connection,
-    look_at="the driver's connections: close one that has failed, and open another for the next call",
+    look_at="the driver's connections: close one that has failed, and open another, set up alike, for the next call",
 )
 def a_driver_recovers(scene: Scene) -> None:
     """After the server's errors, broken connections and an outage, the same driver must read and write again."""
     connection, name = Connection(scene), scene.create("first").name
+    if scene.stage.is_postgres:
+        _expect_same_settings(scene, connection, name)
     _outlast_errors(scene, connection, name)
     driver, relay = connection.driver, connection.relay
     for number in range(1, 1 + (_BREAKS if not scene.target.speaks_http else 2)):

@@ -167,6 +167,12 @@ def close_releases_connections(scene: Scene) -> None:
     creates = [writes.fresh(scene, "create") for _ in range(_BURST)]
     for reply in threads.finish(threads.start(partial(each.send, scene, connection.driver)) for each in creates):
         scene.expect_committed(reply, "A create of a new name")
+    # Any method may have connections of its own.
+    scene.look(driver=connection.driver)
+    for seal in (False, True):
+        writes.lookup(scene, creates[0].attempt, connection.driver, seal=seal)
+    with suppress(Unsupported):
+        scene.listed(scene.name, driver=connection.driver)
     with scene.step("writer", "close the driver"):
         connection.close()
     if not _falls_to(connection, 0, _CLOSING_SECONDS):

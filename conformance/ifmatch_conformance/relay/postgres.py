@@ -1,6 +1,7 @@
-"""Errors of a real PostgreSQL server at a step of the TCP relay: a statement that raises one takes the step's place.
+"""PostgreSQL at a step of the TCP relay: what its session is set to, and the errors that it can be made to answer.
 
-The session is then as it would be after such an error. Under TLS no step can be read, and each is left alone.
+A statement that raises an error takes the step's place, so the session is as it would be after a real one. Under TLS no
+step can be read, and each is left alone.
 """
 
 from __future__ import annotations
@@ -16,6 +17,11 @@ _READY = re.compile(rb"Z\0\0\0\x05[ITE]\Z")
 _WORK = re.compile(rb"\b(SELECT|INSERT|UPDATE|DELETE|MERGE|CALL)\b", re.IGNORECASE)
 _COMMIT = re.compile(rb"\0.?(COMMIT|END)\b", re.IGNORECASE | re.DOTALL)
 _CANNOT_FAIL = re.compile(rb"\0.?(BEGIN|START|ROLLBACK|DEALLOCATE|RELEASE)\b", re.IGNORECASE | re.DOTALL)
+# A time limit may be what is left of a deadline, so only whether there is one counts.
+_SETTINGS = """
+SELECT '<' || name || ' ' || CASE WHEN unit IS NULL THEN setting WHEN setting = '0' THEN 'off' ELSE 'on' END || '>'
+FROM pg_settings WHERE name IN ('lock_timeout', 'statement_timeout', 'synchronous_commit', 'transaction_isolation')
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,9 +62,15 @@ def answer_with(error: ServerError, flight: Flight) -> bool:
     else:
         flight.forward()
         return False
-    # A commit that fails ends its transaction.
-    flight.replace(_query(statement), first=_query("ROLLBACK") if commits and is_request else b"")
+    if commits and is_request:
+        flight.ask(_query("ROLLBACK"))  # a commit that fails ends its transaction
+    flight.replace(_query(statement))
     return True
+
+
+def settings_at(flight: Flight) -> set[str]:
+    """Those under which a request would run, if it stands between two statements. The step cannot go on after this."""
+    return {each.decode() for each in re.findall(rb"<([a-z_ ]+)>", flight.ask(_query(_SETTINGS)))}
 
 
 def _query(statement: str) -> bytes:

@@ -37,13 +37,16 @@ class Flight:
         self.forwarded = True
         self._pass(self.data)
 
-    def replace(self, request: bytes, *, first: bytes = b"") -> None:
-        """Lose the bytes, and send the server a request. The client gets its answer, but not that to `first`."""
+    def ask(self, request: bytes) -> bytes:
+        """The server's short answer to a request in the client's session. The client sees neither."""
+        with contextlib.suppress(OSError):
+            self._server.sendall(request)
+        return _receive(self._server, _ENDING_SECONDS)
+
+    def replace(self, request: bytes) -> None:
+        """Lose the bytes, and send the server this request. The client gets its answer."""
         self.forwarded = True
         with contextlib.suppress(OSError):
-            if first:
-                self._server.sendall(first)
-                self._server.recv(_READ_SIZE)
             self._server.sendall(request)
 
     def drop(self, *, half: bool = False) -> None:

@@ -15,7 +15,7 @@ from ifmatch.driver import Attempt, Committed, Receipt, Record, Refused, Reply
 from ifmatch.limits import MAX_READ
 from ifmatch.toolkit import ledgers, signals
 from ifmatch.toolkit.retries import paged
-from ifmatch.toolkit.tables import parse_row
+from ifmatch.toolkit.tables import named_columns, parse_row
 
 from .. import database
 from ..address import SCHEMA
@@ -166,7 +166,8 @@ class TableDriver(LedgerDriver):
                 "deletes it, or a policy hides it",
             )
         after = new.document()
-        rows.check_stored(known, changed, wanted, before, after)
+        named = {name: wanted.get(name) for name in named_columns(attempt.change) & known.columns.keys()}
+        rows.check_stored(known, changed | named, wanted, before, after)
         return Committed(_record(new, after))
 
     def _why_ignored(self, session: Session) -> NotWritten:

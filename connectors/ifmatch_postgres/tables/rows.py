@@ -126,18 +126,18 @@ def delete(layout: Layout, key: Sequence[str], token: str) -> Statement:
     return f"DELETE FROM {_quoted(*layout.table)} WHERE {condition}", values
 
 
-def check_stored(layout: Layout, changed: Document, wanted: Document, before: Document | None, after: Document) -> None:
-    """A trigger may fill in the columns that the write left alone, but nothing may alter those that it set."""
-    for name, value in (wanted | changed).items():
+def check_stored(layout: Layout, asked: Document, wanted: Document, before: Document | None, after: Document) -> None:
+    """A trigger may fill in the columns that the write left alone, but not those that it `asked` for."""
+    for name, value in (wanted | asked).items():
         column = layout.columns[name]
         if cells.holds(column, after[name], value):
             continue
-        if name in changed:
-            problem = "would hold another value, because of its type or a trigger. Write it as the table keeps it"
-        elif name in layout.key:
+        if name in layout.key:
             problem = "is in the key, and must agree with the row's name"
-        elif column.generated and not (before and cells.holds(column, before[name], value)):
-            problem = "is generated; leave it as it was, or leave it out"
+        elif column.generated and (name in asked or not (before and cells.holds(column, before[name], value))):
+            problem = "is generated; leave it out, or give its new value"
+        elif name in asked:
+            problem = "would hold another value, because of its type or a trigger. Write it as the table keeps it"
         else:
             continue
         raise NotWritten("invalid", f"the column {name!r} {problem}")

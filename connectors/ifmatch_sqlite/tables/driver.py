@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from ifmatch import Attributes, JSONPatch, MergePatch
-from ifmatch.documents import codec, pointers
+from ifmatch import Attributes
+from ifmatch.documents import codec
 from ifmatch.driver import Attempt, Committed, Record, Refused
 from ifmatch.limits import MAX_READ
 from ifmatch.toolkit.ledgers import GUARANTEES
 from ifmatch.toolkit.retries import paged
+from ifmatch.toolkit.tables import named_columns
 
 from .. import ledger
 from ..database import TIMEOUT, Database
@@ -111,7 +112,8 @@ class TableDriver(LedgerDriver):
             rows.delete(connection, layout, key)
             return Committed()
         wanted = rows.parse(layout, attempt.body.read())
-        return Committed(table.record(rows.store(connection, layout, key, old, wanted, _named_by(attempt.change))))
+        stored = rows.store(connection, layout, key, old, wanted, named_columns(attempt.change))
+        return Committed(table.record(stored))
 
     def _in_snapshot(self, work: Callable[[sqlite3.Connection, _Table], _T], connection: sqlite3.Connection) -> _T:
         connection.execute("BEGIN")
@@ -132,13 +134,6 @@ class TableDriver(LedgerDriver):
             raise Failure("invalid", f"the table {layout.table!r} was released and adopted again; reopen the store")
         self._known = known = _Table(version, layout, found.digests_rows)
         return known
-
-
-def _named_by(change: object) -> set[str]:
-    """The columns to which a patch gives a value, even if it is the one that they have."""
-    if isinstance(change, JSONPatch):
-        return {column for step in change.patch if step["op"] != "test" for column in pointers.split(step["path"])[:1]}
-    return set(change.patch) if isinstance(change, MergePatch) else set()
 
 
 def _names_after(name: str, connection: sqlite3.Connection, table: _Table) -> list[str]:

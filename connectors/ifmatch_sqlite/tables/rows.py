@@ -20,6 +20,11 @@ from .layout import Layout, quoted
 
 Document = dict[str, Any]
 
+_SETTLED_BY_A_CLAUSE = (
+    *(sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY, sqlite3.SQLITE_CONSTRAINT_ROWID),
+    *(sqlite3.SQLITE_CONSTRAINT_NOTNULL, sqlite3.SQLITE_CONSTRAINT_CHECK),
+)
+
 
 class Row(NamedTuple):
     revision: str | None
@@ -74,19 +79,16 @@ def store(
             raise Failure("invalid", f"the key column {column!r} must agree with the row's name, which says {named!r}")
     changed = {column: cells.from_json(column, value) for column, value in asked.items() if column not in layout.key}
     values = [*changed.values(), *key]
-    # A table's own ON CONFLICT REPLACE would delete some other row, whose version nobody gave.
-    clause, table = "OR ABORT " if layout.has_conflict_clause else "", quoted(layout.table)
+    table = quoted(layout.table)
     if before is None:
         asked.update(zip(layout.key, map(cells.to_json, key), strict=True))
         columns, marks = ", ".join(map(quoted, [*changed, *layout.key])), ", ".join("?" * len(values))
-        _execute(connection, f"INSERT {clause}INTO {table} ({columns}) VALUES ({marks})", values)
+        _set(connection, layout, "INSERT", f"INTO {table} ({columns}) VALUES ({marks})", values)
     elif changed:
         settings = ", ".join(f"{quoted(column)} = ?" for column in changed)
-        _execute(connection, f"UPDATE {clause}{table} AS own SET {settings} WHERE {layout.by_key}", values)
+        _set(connection, layout, "UPDATE", f"{table} AS own SET {settings} WHERE {layout.by_key}", values)
     _renew(connection, layout, key, created=before is None)
-    asked.update(
-        (name, wanted.get(name)) for name in fixed.intersection(layout.columns) - {*layout.key, *layout.generated}
-    )
+    asked.update((name, wanted.get(name)) for name in fixed.intersection(layout.columns) - set(layout.key))
     if (new := select(connection, layout, key)) is None:
         raise Failure("invalid", "a trigger on the table would delete the row, or change its key")
     _check_stored(layout, asked, wanted, before, new.document())
@@ -142,6 +144,11 @@ def _renew(connection: sqlite3.Connection, layout: Layout, key: list[Cell], *, c
 
 def _check_stored(layout: Layout, asked: Document, wanted: Document, before: Document | None, after: Document) -> None:
     """A trigger may fill in the columns that the write left alone, but nothing may alter those that it set."""
+    for column in layout.generated & {*wanted, *asked}:
+        # A whole row may carry the old value along. A patch that names the column asks for what it says.
+        allowed = [after] if column in asked else [before, after]
+        if not any(row and codec.same(wanted.get(column), row[column]) for row in allowed):
+            raise Failure("invalid", f"the column {column!r} is generated; leave it out, or give its new value")
     for column, value in asked.items():
         if not codec.same(value, after[column]):
             held, given = _kind(after[column]), _kind(value)
@@ -150,15 +157,31 @@ def _check_stored(layout: Layout, asked: Document, wanted: Document, before: Doc
                 f"the column {column!r} would hold {'another value' if held == given else f'{held}, not {given}'}, "
                 "because of its declared type or a trigger. Write the value as the table keeps it",
             )
-    for column in layout.generated & wanted.keys():
-        if not any(row and codec.same(wanted[column], row[column]) for row in (before, after)):
-            raise Failure("invalid", f"the column {column!r} is generated; leave it as it was, or leave it out")
 
 
 def _kind(value: Any) -> str:
     """An error names no value, as it may reach a log, or a caller who may not see the column."""
     kinds = {type(None): "null", str: "text", dict: "a BLOB"}
     return kinds.get(type(value), "a number")
+
+
+def _set(connection: sqlite3.Connection, layout: Layout, verb: str, rest: str, values: list[Cell]) -> None:
+    """A table's own ON CONFLICT REPLACE would delete some other row, whose version nobody gave. OR ABORT stops that."""
+    if not layout.has_conflict_clause:
+        _execute(connection, f"{verb} {rest}", values)
+        return
+    try:
+        _execute(connection, f"{verb} OR ABORT {rest}", values)
+    except sqlite3.IntegrityError as error:
+        # It also overrides the clauses in the table's triggers, which may settle a conflict in another table.
+        code = replies.code_of(error) and error.sqlite_errorcode
+        if code not in _SETTLED_BY_A_CLAUSE or f": {layout.table}." in str(error):
+            raise
+        count = f"SELECT count(*) FROM {quoted(layout.table)}"
+        wanted = connection.execute(count).fetchone()[0] + (verb == "INSERT")
+        _execute(connection, f"{verb} {rest}", values)
+        if connection.execute(count).fetchone()[0] != wanted:
+            raise Failure("invalid", "a conflict clause or a trigger would remove or add another row") from None
 
 
 def _execute(connection: sqlite3.Connection, statement: str, values: list[Cell]) -> None:

@@ -86,6 +86,8 @@ class PendingUpdate:
         """Its attempt began in time, so it may finish."""
         self.needs_seconds = 0.0
         """How long its plan may keep others waiting, if it is known to be slow."""
+        self.was_slow = False
+        """Others have gone ahead of its plan."""
         self.planning = False
         self.planned: Planned | None = None
         """A result that missed its write, and can join another if the state is the same."""
@@ -152,6 +154,8 @@ class PendingUpdate:
 
     def expire(self) -> None:
         cause = f"the time ran out while this update of {self.resource!r} waited behind others"
+        if self.was_slow:
+            cause = f"the time ran out, as this update of {self.resource!r} has a slow plan and others went ahead of it"
         self.answer(NotWritten("busy", cause) if self.conflict is None else self.conflict)
 
     def in_view_of_doubt(self, result: Result) -> Result:

@@ -190,7 +190,7 @@ class UpdateQueue:
             elif self._turn is not turn:
                 # A slow plan gets the time that it needs. One that misses even so may be waiting for another caller.
                 call.needs_seconds = 0 if call.needs_seconds else 2 * (time.monotonic() - turn.since)
-                call.planned = planned
+                call.planned, call.was_slow = planned, True
                 self._requeue(call)
             elif turn.write is not None:
                 if not turn.write.add(call, planned):

@@ -8,7 +8,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from .._errors import BadDocument
-from ..documents import codec
+from .._model.changes import Change, JSONPatch, MergePatch
+from ..documents import codec, pointers
 
 _NEEDS_ESCAPE = re.compile(r"[%/\\\x00-\x1f\x7f]|\A\.(?=\.?\Z)")
 
@@ -21,6 +22,13 @@ def name_part(text: str) -> str:
 def key_text(part: str) -> str:
     """The reverse of `name_part`. Escapes that are not UTF-8 become surrogates."""
     return "" if part == "%" else unquote(part, errors="surrogateescape")
+
+
+def named_columns(change: Change) -> set[str]:
+    """The columns to which a patch gives a value, even if it is the one that they have."""
+    if isinstance(change, JSONPatch):
+        return {column for step in change.patch if step["op"] != "test" for column in pointers.split(step["path"])[:1]}
+    return set(change.patch) if isinstance(change, MergePatch) else set()
 
 
 def parse_row(body: bytes, table: str, columns: Collection[str]) -> dict[str, Any]:

@@ -285,6 +285,17 @@ def test_a_trigger_that_keeps_deferring_its_work_cannot_alter_the_row_at_commit(
     assert (app.sql("SELECT name FROM t"), app.sql("SELECT * FROM jobs")) == ([("Ann",)], [])
 
 
+def test_a_patch_gets_each_value_that_it_names_even_one_that_the_row_had(app):
+    columns = "id int PRIMARY KEY, a int, b int, twice int GENERATED ALWAYS AS (a * 2) STORED"
+    store = app.table(f"CREATE TABLE t ({columns})", "INSERT INTO t VALUES (7, 1, 1)")
+    app.trigger("BEFORE UPDATE", "NEW.b = NEW.b + 1; RETURN NEW")
+    for patch in ({"a": 8, "b": 1}, {"a": 8, "twice": 2}, {"twice": None}):
+        with pytest.raises(NotWritten, match="invalid"):
+            store.mutate("7", store.read("7"), MergePatch(patch))
+    assert store.mutate("7", store.read("7"), MergePatch({"a": 3, "twice": 6})).status == "applied"
+    assert app.sql("SELECT * FROM t") == [(7, 3, 2, 6)]
+
+
 def test_a_trigger_may_defer_its_own_foreign_keys(app):
     store = app.table(*USERS, "CREATE TABLE log (who int REFERENCES t DEFERRABLE)")
     app.trigger("AFTER UPDATE", "SET CONSTRAINTS ALL DEFERRED; INSERT INTO log VALUES (7); RETURN NULL", deferred=True)

@@ -150,6 +150,21 @@ def test_a_log_that_was_deleted_while_the_locks_were_gone_gets_no_write(path):
         assert (put(store, "c"), stored(path)) == ("applied", ["a", "c"])
 
 
+@pytest.mark.parametrize("first", ["read", "update", "another store's write"])
+def test_the_next_write_tells_of_a_lost_log_whoever_found_it(path, first):
+    with opened(path) as store, opened(path) as other:
+        put(store, "a")
+        shell("os.remove(db + '-wal')", path)
+        if first == "read":
+            assert store.read("a") is None
+        elif first != "update":
+            with pytest.raises(NotWritten, match="deleted"):
+                put(other, "b")
+        with pytest.raises(NotWritten, match="recent commits may have gone"):
+            store.update("b", lambda _: Put("x"), create=True) if first == "update" else put(store, "b")
+        assert (put(store, "c"), stored(path)) == ("applied", ["c"])
+
+
 @pytest.fixture
 def settled(path, monkeypatch):
     """A store whose folder has long been as it is, so that its writes no longer look at the log's own times."""
@@ -184,7 +199,9 @@ def test_a_log_that_changes_in_a_settled_folder_gets_no_write(settled, path, how
 def test_a_log_that_goes_from_a_settled_folder_during_the_commit_is_no_success(settled, path):
     removing = lambda statement: statement == "COMMIT" and os.remove(f"{path}-wal")  # noqa: E731
     settled.driver._database.read(lambda connection: connection.set_trace_callback(removing))
-    assert put(settled, "d") == "unknown_outcome"
+    with pytest.raises(NotWritten, match="never committed"):
+        put(settled, "d")
+    assert "d" not in stored(path)
 
 
 def test_the_log_is_still_checked_once_the_first_connection_has_closed(path):

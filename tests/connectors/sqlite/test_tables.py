@@ -357,6 +357,32 @@ def test_a_conflict_clause_neither_drops_a_write_nor_another_row(app, clause):
     assert app.query("SELECT * FROM users") == before
 
 
+@pytest.mark.parametrize("when", ["BEFORE", "AFTER"])
+@pytest.mark.parametrize("clause", ["IGNORE", "REPLACE"])
+def test_a_trigger_keeps_its_own_conflict_clause(app, when, clause):
+    schema = f"CREATE TABLE t (k PRIMARY KEY, u UNIQUE ON CONFLICT {clause}); CREATE TABLE dirty (k PRIMARY KEY);"
+    schema += "INSERT INTO t VALUES (1, 'a'), (2, 'b'); INSERT INTO dirty VALUES (0);"
+    for event in ("INSERT", "UPDATE"):
+        schema += f"CREATE TRIGGER on_{event} {when} {event} ON t BEGIN INSERT OR {clause} INTO dirty VALUES (0); END;"
+    store = app.adopted(schema, "t")
+    assert store.mutate("1", store.read("1"), MergePatch({"u": "c"})).status == "applied"
+    assert store.mutate("3", ABSENT, Put.json({"u": "d"})).status == "applied"
+    for name in ("1", "4"):
+        with pytest.raises(NotWritten, match="invalid"):
+            store.mutate(name, store.read(name) or ABSENT, Put.json({"u": "b"}))
+    assert app.query("SELECT * FROM t ORDER BY k") == [(1, "c"), (2, "b"), (3, "d")]
+
+
+def test_a_patch_gets_the_generated_value_that_it_names_or_nothing(app):
+    store = app.adopted("CREATE TABLE t (k PRIMARY KEY, a, twice AS (a * 2)); INSERT INTO t VALUES (1, 1)", "t")
+    for patch in ({"a": 8, "twice": 2}, {"twice": None}):
+        with pytest.raises(NotWritten, match="'twice' is generated"):
+            store.mutate("1", store.read("1"), MergePatch(patch))
+    for change in (MergePatch({"a": 2}), MergePatch({"a": 3, "twice": 6}), Put.json({"a": 4, "twice": 6})):
+        assert store.mutate("1", store.read("1"), change).status == "applied"
+    assert app.query("SELECT * FROM t") == [(1, 4, 8)]
+
+
 @pytest.mark.parametrize("value", ["zeroblob(9e6)", "CAST(zeroblob(9e6) AS TEXT)", "zeroblob(6e5)"])
 def test_a_row_that_is_too_large_is_refused_by_its_length(app, monkeypatch, value):
     store = app.adopted("CREATE TABLE t (k PRIMARY KEY, a, b); INSERT INTO t VALUES (1, 0, 0)", "t")
