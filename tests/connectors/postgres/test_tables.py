@@ -287,11 +287,10 @@ def test_a_trigger_that_keeps_deferring_its_work_cannot_alter_the_row_at_commit(
 
 def test_a_patch_gets_each_value_that_it_names_even_one_that_the_row_had(app):
     columns = "id int PRIMARY KEY, a int, b int, twice int GENERATED ALWAYS AS (a * 2) STORED"
-    store = app.table(f"CREATE TABLE t ({columns})", "INSERT INTO t VALUES (7, 1, 1)")
+    store = app.table(columns, "INSERT INTO t VALUES (7, 1, 1)")
     app.trigger("BEFORE UPDATE", "NEW.b = NEW.b + 1; RETURN NEW")
     for patch in ({"a": 8, "b": 1}, {"a": 8, "twice": 2}, {"twice": None}):
-        with pytest.raises(NotWritten, match="invalid"):
-            store.mutate("7", store.read("7"), MergePatch(patch))
+        assert refusal(store.mutate, "7", store.read("7"), MergePatch(patch)).reason == "invalid"
     assert store.mutate("7", store.read("7"), MergePatch({"a": 3, "twice": 6})).status == "applied"
     assert app.sql("SELECT * FROM t") == [(7, 3, 2, 6)]
 
