@@ -26,7 +26,7 @@ from .scene.stage import Stage
 from .target import Target
 from .variants import Variant
 
-DEADLINE = 180.0
+DEADLINE = 300.0
 THOROUGH_DEADLINE = 1800.0
 
 _LANES = 8
@@ -158,7 +158,8 @@ class _Performance:
             return
         # An identity is a nicety, and a server that will not give one can still be checked.
         with suppress(Exception):
-            self.server = {key: excerpt(value, 200) for key, value in self._stage.target.identity().items()}
+            identity = self._stage.target.identity() or self._stage.postgres().identity()
+            self.server = {key: excerpt(value, 200) for key, value in identity.items()}
         lanes, turn_takers = (_PACED_LANES, _PACED_LANES) if self._stage.target.write_interval else (_LANES, 1)
         in_turn = [each for each in self._checks if each.contended or each.alone]
         threads.finish(threads.share((each for each in self._checks if each not in in_turn), self._take, lanes))

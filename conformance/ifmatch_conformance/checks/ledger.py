@@ -335,4 +335,6 @@ def entries_last(scene: Scene) -> None:
     scene.note(f"The oldest entries outlasted {len(creates)} writes.")
     if backdated:
         scene.note(f"Entries that were backdated by {backdated:.0f} s stayed too.")
+    else:
+        scene.note("No entry could be backdated, so pruning by age was not tried.")
     _outlast_rewrites(scene)

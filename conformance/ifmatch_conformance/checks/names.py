@@ -16,6 +16,7 @@ from ..scene.connection import Connection, has_address
 from ..scene.crowd import crowd
 from ..scene.writes import a
 from .cuts import sweep
+from .resources import pause_listings
 
 # Pairs that careless code takes for one name, and signs that mean something in SQL, a URL, a path or a pattern.
 _ENDINGS = (
@@ -319,6 +320,7 @@ def a_long_listing_is_whole(scene: Scene) -> None:
         _expect_listed(scene, scene.listed(stem + "-", order[1]), order[2:], "A long listing that was resumed", stem)
     if has_address(scene.target):
         _break_between_pages(scene, stem + "-", len(names))
+        pause_listings(scene, stem + "-")
     listing = iter(scene.driver.keys(stem + "-"))
     given = scene.ask("keys", lambda: list(itertools.islice(listing, 3)))
     for scene.name in given:

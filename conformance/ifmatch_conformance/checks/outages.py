@@ -72,7 +72,7 @@ def _call_in_outage(scene: Scene, connection: Connection, name: str) -> None:
     calling = threads.start(call)
     threads.in_time(calling, _OUTAGE_SECONDS)
     connection.relay.come_up()
-    if threads.in_time(calling, 4 * _RECOVERY_SECONDS):
+    if threads.in_time(calling, _RECOVERY_SECONDS):
         calling.result()
 
 

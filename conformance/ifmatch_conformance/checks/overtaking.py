@@ -36,11 +36,13 @@ def _connect(scene: Scene) -> Connection:
 
 
 def _trials(
-    scene: Scene, connection: Connection, kind: WriteKind, rival_for: Callable[[Write], Callable[[], _T]]
+    scene: Scene, connection: Connection, kind: WriteKind, rival_for: Callable[[Write], Callable[[], _T]], size: int = 0
 ) -> Iterator[tuple[Write, Reply, _T]]:
-    """For each step of a write: the write, its reply, and what the rival's call gave."""
-    supply = writes.many(scene, kind)
-    for step in connection.steps(gaps=True):
+    """For each step of a write, or a few of a large one: the write, its reply, and what the rival's call gave."""
+    supply = writes.many(scene, kind, size=size)
+    if size:
+        connection.undisturbed(partial(next(supply).send, scene))
+    for step in connection.some_replies() if size else connection.steps(gaps=True):
         write = next(supply)
         reply, given = connection.overtaken(step, partial(write.send, scene, once=True), rival_for(write))
         if given:
@@ -60,12 +62,12 @@ def _expect_clear(scene: Scene, *replies: Reply) -> None:
             raise problem
 
 
-def _contest(scene: Scene, connection: Connection, kind: WriteKind, rivals_kind: WriteKind) -> None:
+def _contest(scene: Scene, connection: Connection, kind: WriteKind, rivals_kind: WriteKind, size: int = 0) -> None:
     def rival_for(write: Write) -> Callable[[], tuple[Write, Reply]]:
         return _as_rival(scene, writes.plan(scene, rivals_kind, write.seen, "theirs"))
 
     decided = False
-    for ours, reply, (theirs, rivals_reply) in _trials(scene, connection, kind, rival_for):
+    for ours, reply, (theirs, rivals_reply) in _trials(scene, connection, kind, rival_for, size):
         both = (ours, reply), (theirs, rivals_reply)
         winners = [write.after for write, said in both if isinstance(said, Committed)]
         possible = winners or [ours.before, *(write.after for write, said in both if isinstance(said, Ambiguous))]
@@ -111,6 +113,8 @@ def _overtaken(
         if kind == "update" and writes.WITHOUT_ATTRIBUTES in writes.kinds_of(scene):
             _contest(scene, connection, writes.WITHOUT_ATTRIBUTES, kind)
             _expect_own_state(scene, connection, writes.WITHOUT_ATTRIBUTES)
+        if kind in ("create", "update") and (size := large_size(scene)):
+            _contest(scene, connection, kind, kind, size)
         if kind != "delete":
             _expect_own_state(scene, connection, kind)
         scene.note(f"In {scene.measured['trials']} trials, at most one write won, and each reply was true.")
@@ -168,7 +172,8 @@ def a_lock_is_no_answer(scene: Scene) -> None:
 
     if blocking := [step for step in connection.steps(gaps=True) if trial(step)]:
         trial(blocking[-1], _LONG_WAIT_SECONDS)
-    scene.note(f"A stalled update held others up at {len(blocking)} of its steps, and no answer was false.")
+    held_up = f"others up at {len(blocking)} of its steps" if blocking else "nobody up"
+    scene.note(f"A stalled update held {held_up}, and no answer was false.")
 
 
 overtaken_create = _overtaken("overtaken-create", "create", ("create-existing",))
@@ -233,13 +238,14 @@ def _overtake_large_read(
     scene: Scene, connection: Connection, size: int, read: Callable[[Driver], Record | None]
 ) -> None:
     """Each state has the same size and other bytes throughout, so pieces of two show only as a damaged body."""
-    seen = scene.create("text 0", size=size)
+    began, seen = scene.now(), scene.create("text 0", size=size)
+    seconds = 1 + 3 * (scene.now() - began)
     connection.undisturbed(read)
     for number, step in enumerate(connection.some_replies(), 1):
         scene.timeline.clear()
         rival = _as_rival(scene, writes.plan(scene, "update", seen, f"text {number}", size=size))
         try:
-            found, _ = connection.overtaken(step, read, rival)
+            found, _ = connection.overtaken(step, read, rival, seconds)
         except ReadFailed:
             seen = scene.see()
             continue

@@ -67,10 +67,10 @@ def _falls_to(connection: Connection, most: int, seconds: float) -> bool:
     return connection.relay.connections <= most
 
 
-def _pause_listings(scene: Scene, name: str) -> None:
+def pause_listings(scene: Scene, prefix: str) -> None:
     """A caller may take any time over a name, so a listing that waits for it must not keep a connection."""
     try:
-        scene.listed(name)
+        scene.listed(prefix)
         connection = Connection(scene)
     except Unsupported:
         return
@@ -78,7 +78,7 @@ def _pause_listings(scene: Scene, name: str) -> None:
     scene.cleanup.callback(paused.clear)
 
     def pause() -> None:
-        paused.append(listing := iter(connection.driver.keys(name)))
+        paused.append(listing := iter(connection.driver.keys(prefix)))
         next(listing, None)
 
     def adds_connections(call: Callable[[], object]) -> bool:
@@ -91,16 +91,16 @@ def _pause_listings(scene: Scene, name: str) -> None:
         return not _falls_to(connection, before + _PAUSED_LISTINGS - 2, seconds=1)
 
     # A pool that is still filling up adds connections for listings that run to their end too.
-    if adds_connections(lambda: list(connection.driver.keys(name))):
+    if adds_connections(lambda: list(connection.driver.keys(prefix))):
         return
     try:
         if all(adds_connections(pause) for _ in range(2)):
             raise scene.failure(f"Each of {len(paused)} listings kept a connection while its caller had paused.")
     except ReadFailed as error:
         # Only a driver that fails again, while another is served, has run dry.
-        scene.listed(name)
+        scene.listed(prefix)
         try:
-            scene.listed(name, driver=connection.driver)
+            scene.listed(prefix, driver=connection.driver)
         except ReadFailed:
             raise scene.failure(f"Beside {len(paused) - 1} paused listings, another ended in: {error}") from None
         raise
@@ -152,7 +152,7 @@ def no_call_leaves_anything_held(scene: Scene) -> None:
         scene.rest()
     scene.note(f"After each of {len(calls)} kinds of call, repeated {_REPEATS} times, both drivers could go on.")
     if has_address(scene.target):
-        _pause_listings(scene, done.attempt.resource)
+        pause_listings(scene, done.attempt.resource)
 
 
 @check(

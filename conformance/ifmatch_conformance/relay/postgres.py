@@ -55,9 +55,10 @@ def answer_with(error: ServerError, flight: Flight) -> bool:
     # The client waits for one answer to each Query and each Sync.
     is_request = re.fullmatch(rb"[PBDEC]*[QS]", kinds) is not None
     commits = _COMMIT.search(data) and not _WORK.search(data)
+    runs = b"E" in kinds or (b"Q" in kinds and (commits or _WORK.search(data)))
     if error is SHUTDOWN and (is_request or (not flight.to_server and _READY.search(data))):
         statement = "DO $$BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); PERFORM pg_sleep(1); END$$"
-    elif is_request and (commits or b"E" in kinds or _WORK.search(data)) and not _CANNOT_FAIL.search(data):
+    elif is_request and runs and not _CANNOT_FAIL.search(data):
         statement = f"DO $$BEGIN RAISE '{error.words}' USING ERRCODE = '{error.sqlstate}'; END$$"
     else:
         flight.forward()

@@ -199,14 +199,19 @@ class Connection:
 
         return self._call_until(held, _LATE_SECONDS, deliver, number, act, work)
 
-    def overtaken(self, number: int, work: Callable[[Driver], _T], rival: Callable[[], _R]) -> tuple[_T, list[_R]]:
-        """The step waits for a rival, unless the server makes the rival wait. Gives its result too, if it ran."""
+    def overtaken(
+        self, number: int, work: Callable[[Driver], _T], rival: Callable[[], _R], seconds: float | None = None
+    ) -> tuple[_T, list[_R]]:
+        """The step waits for a rival, unless the server makes the rival wait. Gives its result too, if it ran.
+
+        `seconds` is for a rival that takes longer than a usual call.
+        """
         started: list[Future[_R]] = []
 
         def act(flight: Flight) -> None:
             with self._step(number, flight, "holds"):
                 started.append(threads.start(rival))
-                threads.in_time(started[0], self._patience)
+                threads.in_time(started[0], seconds or self._patience)
             flight.forward()
 
         try:

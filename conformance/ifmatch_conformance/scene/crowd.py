@@ -13,6 +13,8 @@ from .scene import Scene, undecided
 
 # Pages commonly hold 100, 500 or 1,000 names.
 _WANTED = 1100
+# Past the 10,000 entries at which a ledger may be capped.
+_THOROUGH_WANTED = 11_000
 _AT_LEAST = 8
 _WRITERS = 4
 
@@ -34,7 +36,7 @@ def crowd(scene: Scene) -> list[Attempt]:
             return
         stage.require_time()
         # Not in the order of their names, so that a listing cannot pass by the order of writing.
-        name = stage.adopt(f"{stem}-{number * 7919 % 10_000:04}")
+        name = stage.adopt(f"{stem}-{number * 7919 % 100_000:05}")
         attempt = target.attempt(name, None, scene.body("one of many", name=name))
         attempt = replace(attempt, receipt=replace(attempt.receipt, actor=stage.actor))
         if not isinstance(reply := direct.send_patiently(scene.driver, attempt), Committed):
@@ -42,7 +44,8 @@ def crowd(scene: Scene) -> list[Attempt]:
         created.append(attempt)
 
     with scene.step("writer", "create many resources") as step:
-        threads.finish(threads.share(range(_WANTED), create, _WRITERS))
+        wanted = _THOROUGH_WANTED if stage.thorough and not target.speaks_http else _WANTED
+        threads.finish(threads.share(range(wanted), create, _WRITERS))
         step.result = f"{len(created)} created"
     stage.crowd = created
     return created

@@ -60,6 +60,9 @@ class Postgres:
         query = "SELECT current_setting('synchronous_commit') <> 'off' AND version() LIKE 'PostgreSQL%'"
         return self._ask(query) == [(True,)]
 
+    def identity(self) -> dict[str, str]:
+        return {"server": "PostgreSQL", "version": self._ask("SHOW server_version")[0][0]}
+
     def cluster_id(self) -> str:
         return str(self._ask("SELECT system_identifier FROM pg_control_system()")[0][0])
 

@@ -40,7 +40,7 @@ DAMAGED = "(a damaged body)"
 
 _NO_FAULT = ("throttled", "busy", "unsupported", "forbidden")
 # A listing that never ends must not hold up a run.
-_MOST_LISTED = 10_000
+_MOST_LISTED = 20_000
 _HANG_SECONDS = 15
 _T = TypeVar("_T")
 
