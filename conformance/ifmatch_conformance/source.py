@@ -30,6 +30,14 @@ class Source:
     def at(self, address: tuple[str, int]) -> Source:
         return replace(self, url=_moved(self.url, *address))
 
+    @property
+    def has_login(self) -> bool:
+        return "@" in urlsplit(self.url).netloc
+
+    def with_login(self, user: str, password: str) -> Source:
+        old = urlsplit(self.url).netloc
+        return replace(self, url=self.url.replace(f"//{old}", f"//{user}:{password}@{old.rpartition('@')[2]}", 1))
+
     def shows_password(self, text: str) -> bool:
         """As a URL or a connection string spells it. By itself a password can be any word, even a database's name."""
         password = urlsplit(self.url).password

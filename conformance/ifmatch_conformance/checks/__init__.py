@@ -12,6 +12,7 @@ from . import (
     location,
     model,
     names,
+    opening,
     outages,
     overtaking,
     races,
@@ -25,7 +26,7 @@ from . import (
 
 _MODULES = (
     *(conditions, validators, replies, contents, names, location, ledger, races, uploads, overtaking, resources),
-    *(model, durability, rival_writes, receipts, faults, cuts, outages, history),
+    *(model, durability, rival_writes, receipts, faults, cuts, opening, outages, history),
 )
 CHECKS: tuple[Check, ...] = tuple(
     each for module in _MODULES for each in vars(module).values() if isinstance(each, Check)

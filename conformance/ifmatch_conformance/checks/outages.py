@@ -5,15 +5,15 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 
-from ifmatch import Error, ReadFailed
+from ifmatch import ReadFailed
 from ifmatch.driver import Ambiguous, Committed, Rejected
 from ifmatch.toolkit import direct
 
-from ..relay import Flight, TCPRelay, postgres
-from ..results import DriverFailed, Unsupported
+from ..relay import Flight, postgres
+from ..results import DriverFailed
 from ..scene import Scene, check, threads, writes
 from ..scene.connection import Connection, has_address, has_connection
 
@@ -21,7 +21,6 @@ _RECOVERY_SECONDS = 10
 # More than a pool usually holds, so that one which leaks at each error runs dry.
 _BREAKS = 40
 _CALLS_IN_OUTAGE, _OUTAGE_SECONDS = 120, 2
-_OPENING_SECONDS, _OPENING_STEPS = 5, 40
 
 
 def _expect_no_password(scene: Scene, said: object, what: str) -> None:
@@ -157,48 +156,3 @@ def a_driver_recovers(scene: Scene) -> None:
     scene.expect_committed(reply, "A create after an outage")
     scene.expect_stored(write.after.text)
     scene.note("The driver read again after each break, and wrote again after an outage.")
-
-
-@check(
-    "cut-open",
-    kind="fault",
-    risk="A store that is opened during a fault can show its password, or bind its versions to another location.",
-    needs=has_address,
-    look_at="`from_url` and the constructor: raise `OpenFailed`, without the URL, if the store cannot be set up",
-)
-def a_broken_opening_gives_no_driver(scene: Scene) -> None:
-    """Wherever the connection breaks while a store is opened, that must fail, or give the usual driver."""
-    source, name = scene.target.source, scene.new_name()
-    assert source is not None and source.address is not None
-    relay = scene.cleanup.enter_context(TCPRelay(*source.address))
-
-    def location() -> str | None:
-        try:
-            driver = source.open(("127.0.0.1", relay.port))
-        except Exception as error:
-            _expect_no_password(scene, error, "opening")
-            return None
-        with closing(driver):
-            return driver.locate(name)
-
-    def expect_right(what: str) -> bool:
-        """False if the driver waits for its server, which it may."""
-        with scene.step("writer", f"open {what}") as step:
-            if not threads.in_time(opening := threads.start(location), _OPENING_SECONDS):
-                return False
-            with suppress(Error):
-                step.result = "failed"
-                if opening.result() not in (None, usual):
-                    raise scene.failure(f"A store that was opened {what} has other locations.", DriverFailed)
-        return True
-
-    if (usual := location()) is None:
-        raise Unsupported("The driver could not be opened behind a relay on 127.0.0.1.")
-    for number in range(1, _OPENING_STEPS):
-        relay.settle()
-        relay.at_step(number, Flight.drop)
-        if not (expect_right(f"with step {number} lost") and relay.cancel()):
-            break
-    relay.go_down()
-    expect_right("while its server was away")
-    scene.note("Each opening failed without showing a password, or gave the usual locations.")

@@ -17,6 +17,7 @@ from ifmatch.toolkit import direct
 
 from ..results import Unsupported
 from ..scene import Scene, Seen, calls, check, writes
+from ..scene.connection import has_address
 from ..scene.process import ProcessDriver
 from ..scene.writes import a
 
@@ -202,6 +203,8 @@ def declarations_are_well_formed(scene: Scene) -> None:
         raise scene.failure("`max_body` and `multipart_from` are None, or a number of bytes above 0.")
     if not all(isinstance(kind, type) and issubclass(kind, NativeChange) for kind in declared.native_changes):
         raise scene.failure("`native_changes` must hold subclasses of NativeChange.")
+    if has_address(scene.target) and not scene.driver.backs_off:
+        raise scene.failure("`backs_off` is False, so `Store` would try a failing server again with no pause.")
     scene.note("The declarations agree with one another.")
 
 

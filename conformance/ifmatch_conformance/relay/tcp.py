@@ -118,8 +118,8 @@ class TCPRelay:
         while (wait := min(self._last_seen + _QUIET_SECONDS, give_up) - time.monotonic()) > 0:
             time.sleep(wait)
 
-    def go_down(self, spare: Flight | None = None) -> None:
-        """Refuse new connections, and end all others than that of `spare`."""
+    def admit_none(self) -> None:
+        """Refuse new connections, until `come_up`."""
         with self._switching:
             if acceptor := self._acceptor:
                 self._acceptor = None
@@ -128,6 +128,10 @@ class TCPRelay:
                 acceptor.join()
                 self._listener.close()
                 self._bind()
+
+    def go_down(self, spare: Flight | None = None) -> None:
+        """Refuse new connections, and end all others than that of `spare`."""
+        self.admit_none()
         for client in list(self._clients):
             if spare is None or client is not spare._client:
                 _shut(client)
