@@ -38,6 +38,12 @@ class Source:
         old = urlsplit(self.url).netloc
         return replace(self, url=self.url.replace(f"//{old}", f"//{user}:{password}@{old.rpartition('@')[2]}", 1))
 
+    def beside(self, ending: str) -> Source | None:
+        """With a longer path, which names another store. None if the URL has no path."""
+        parts = urlsplit(self.url)
+        place = f"//{parts.netloc}{parts.path.rstrip('/')}"
+        return replace(self, url=self.url.replace(place, place + ending, 1)) if parts.path.strip("/") else None
+
     def shows_password(self, text: str) -> bool:
         """As a URL or a connection string spells it. By itself a password can be any word, even a database's name."""
         password = urlsplit(self.url).password

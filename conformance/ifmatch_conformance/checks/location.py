@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from urllib.parse import unquote, urlsplit
 
 from ifmatch import Error
@@ -12,13 +13,14 @@ from ifmatch.toolkit import direct
 
 from ..relay import TCPRelay
 from ..results import Inconclusive, Unsupported
-from ..scene import Scene, check
+from ..scene import Scene, check, threads
 from ..scene.connection import Connection, has_address, has_connection
 from ..scene.process import ProcessDriver
 from ..source import Source
 
 # A shorter number, such as a database's OID, is the same on many servers.
 _ID_CHARACTERS = 8
+_OPENING_SECONDS = 5
 
 
 def _ids_in(store: str, url: str) -> set[str]:
@@ -68,6 +70,21 @@ def _expect_own_connections(scene: Scene, source: Source) -> None:
             raise scene.failure("A driver for another address used the first one's connections, and so its store.")
 
 
+def _expect_own_store(scene: Scene, source: Source, connection: Connection) -> None:
+    """The relay takes no new connection, so a driver for another path can read only through the first one's."""
+    connection.relay.admit_none()
+    if (other := source.at(("127.0.0.1", connection.relay.port)).beside("0")) is None:
+        return
+
+    def finds(name: str) -> bool:
+        with suppress(Exception), closing(other.open()) as driver:
+            return driver.head(name) is not None
+        return False
+
+    if threads.in_time(finding := threads.start(partial(finds, scene.name)), _OPENING_SECONDS) and finding.result():
+        raise scene.failure("A driver for a URL with another path used the first one's connections, and so its store.")
+
+
 def _expect_no_request(scene: Scene, connection: Connection) -> None:
     # A pool can have traffic of its own, but not during each of several calls.
     for _ in range(5):
@@ -114,3 +131,5 @@ def a_location_is_the_same_everywhere(scene: Scene) -> None:
         _expect_one_store(scene, source, here, behind_relay)
         if here != behind_relay:
             _expect_no_password(scene, source, name)
+        scene.name = name
+        _expect_own_store(scene, source, connection)

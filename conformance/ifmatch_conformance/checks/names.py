@@ -320,7 +320,8 @@ def a_long_listing_is_whole(scene: Scene) -> None:
         _expect_listed(scene, scene.listed(stem + "-", order[1]), order[2:], "A long listing that was resumed", stem)
     if has_address(scene.target):
         _break_between_pages(scene, stem + "-", len(names))
-        pause_listings(scene, stem + "-")
+        for given_so_far in (1, len(names) // 2 + 1, len(names)):
+            pause_listings(scene, stem + "-", given_so_far)
     listing = iter(scene.driver.keys(stem + "-"))
     given = scene.ask("keys", lambda: list(itertools.islice(listing, 3)))
     for scene.name in given:

@@ -138,7 +138,7 @@ def _overtaken(
 )
 def a_lock_is_no_answer(scene: Scene) -> None:
     """Beside a write that stalls at any step and never commits, other calls must wait, be busy or tell the truth."""
-    connection, supply = _connect(scene), writes.many(scene, "update")
+    connection = _connect(scene)
 
     def unless_busy(call: Callable[[], object]) -> object:
         try:
@@ -146,10 +146,12 @@ def a_lock_is_no_answer(scene: Scene) -> None:
         except ReadFailed as error:
             return error
 
-    def trial(step: int, seconds: float | None = None) -> bool:
+    def trial(kind: WriteKind, rivals_kind: WriteKind, step: int, seconds: float | None = None) -> bool:
         """Whether the rivals were still waiting when the stalled write ended."""
-        ours = next(supply)
-        theirs = writes.plan(scene, "update", ours.seen, "theirs")
+        scene.timeline.clear()
+        ours = writes.fresh(scene, kind)
+        theirs = writes.plan(scene, rivals_kind, ours.seen, "theirs")
+        beside = f"Beside a stalled {kind}"
         calls: list[Callable[[], object]] = [
             partial(theirs.send, scene, scene.elsewhere, actor="rival", once=True),
             partial(scene.look, driver=scene.elsewhere),
@@ -162,16 +164,21 @@ def a_lock_is_no_answer(scene: Scene) -> None:
             seconds,
         )
         for reply, found, entry in results:
-            if found is None:
-                raise scene.failure("Beside a stalled update, a read gave None for a resource that exists.")
+            if found is None and None not in (ours.before.text, ours.after.text, theirs.after.text):
+                raise scene.failure(f"{beside}, a read gave None for a resource that exists.")
             if isinstance(reply, Refused) and scene.look(driver=scene.elsewhere) == ours.seen:
-                raise scene.failure("Beside a stalled update that never committed, a true condition was refused.")
+                raise scene.failure(f"{beside} that never committed, {a(rivals_kind)} was refused on a true condition.")
             if isinstance(entry, LedgerEntry) and entry != writes.lookup(scene, ours.attempt):
-                raise scene.failure("Beside a stalled update, a seal gave an entry that the ledger does not hold.")
+                raise scene.failure(f"{beside}, a seal gave an entry that the ledger does not hold.")
         return waited
 
-    if blocking := [step for step in connection.steps(gaps=True) if trial(step)]:
-        trial(blocking[-1], _LONG_WAIT_SECONDS)
+    if blocking := [step for step in connection.steps(gaps=True) if trial("update", "update", step)]:
+        trial("update", "update", blocking[-1], _LONG_WAIT_SECONDS)
+    pairs: list[tuple[WriteKind, WriteKind]] = [("create", "create"), ("delete", "update")]
+    pairs += [("update", each) for each in writes.kinds_of(scene) if each not in ("create", "update")]
+    for pair in pairs:
+        for step in connection.steps(gaps=True):
+            trial(*pair, step)
     held_up = f"others up at {len(blocking)} of its steps" if blocking else "nobody up"
     scene.note(f"A stalled update held {held_up}, and no answer was false.")
 

@@ -16,10 +16,11 @@ from ifmatch.driver import NativeChange, Record, Rejected
 from ifmatch.toolkit import direct
 
 from ..results import Unsupported
-from ..scene import Scene, Seen, calls, check, writes
+from ..scene import Scene, Seen, calls, check, forks, writes
 from ..scene.connection import has_address
 from ..scene.process import ProcessDriver
 from ..scene.writes import a
+from ..source import Source
 
 # Enough for a counter to reach two digits.
 _VERSIONS = 11
@@ -152,6 +153,20 @@ def a_unique_version_is_used_once(scene: Scene) -> None:
             had.add(seen.condition)
         scene.rival_removes()
     scene.note(f"{len(had)} states, written by {2 * len(pairs)} drivers, each had a version of their own.")
+    if source and len(pairs) > 2:  # another process can open the store
+        _expect_forks_apart(scene, source)
+
+
+def _expect_forks_apart(scene: Scene, source: Source) -> None:
+    """A counter or a generator that the connector makes at its import is the same in each worker."""
+    seen = scene.create("text")
+    attempts = [scene.build(seen, text) for text in ("a worker's", "another worker's")]
+    if scene.guarantees.receipts == "ledger":
+        scene.target.ledger_entries.update((each.receipt.actor, each.receipt.operation_id) for each in attempts)
+    with scene.step("workers", "fork, open the store and write, in turn"):
+        states = forks.write_in_workers(source, attempts)
+    if len(set(states)) < len(states):
+        raise scene.failure("Two workers that were forked from one process produced the same version.")
 
 
 @check(

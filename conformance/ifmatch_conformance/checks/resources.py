@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
@@ -67,8 +68,8 @@ def _falls_to(connection: Connection, most: int, seconds: float) -> bool:
     return connection.relay.connections <= most
 
 
-def pause_listings(scene: Scene, prefix: str) -> None:
-    """A caller may take any time over a name, so a listing that waits for it must not keep a connection."""
+def pause_listings(scene: Scene, prefix: str, after: int = 1) -> None:
+    """A caller may take any time over a name, so a listing that has given `after` must not keep a connection."""
     try:
         scene.listed(prefix)
         connection = Connection(scene)
@@ -79,7 +80,7 @@ def pause_listings(scene: Scene, prefix: str) -> None:
 
     def pause() -> None:
         paused.append(listing := iter(connection.driver.keys(prefix)))
-        next(listing, None)
+        list(itertools.islice(listing, after))
 
     def adds_connections(call: Callable[[], object]) -> bool:
         connection.relay.settle()
