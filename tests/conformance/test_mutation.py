@@ -4,9 +4,11 @@ import dataclasses
 import subprocess
 import sys
 
+import psycopg
 import pytest
 
 from tests.pages import ROOT
+from tests.servers.postgres_fixtures import postgres_database
 
 from . import mutation
 
@@ -22,6 +24,14 @@ def test_the_connector_passes_every_check_under_real_faults(postgres):
     assert (checks["cut-update"]["simulated"], checks["reply-dropped"]["simulated"]) == (False, True)
     assert checks["cut-update"]["measured"]["steps"] >= 8
     assert "backdated" in checks["ledger-retention"]["evidence"]
+
+
+def test_opening_empty_stores_leaves_no_schema_behind(postgres):
+    with mutation.installed(mutation.NO_BUG) as site, postgres_database(postgres) as database:
+        report = mutation.report_of(site, database, "--only=overtaken-open")
+        with psycopg.connect(f"postgresql://{database}") as connection:
+            left = connection.execute("SELECT nspname FROM pg_namespace WHERE nspname LIKE 'ifmatch%'").fetchall()
+    assert ([each["status"] for each in report["checks"]], left) == (["pass", "pass"], [])
 
 
 def test_the_connector_passes_with_backdated_entries_and_a_second_store(postgres):

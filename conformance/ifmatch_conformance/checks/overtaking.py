@@ -6,6 +6,7 @@ Unlike a race, this leaves nothing to chance: a gap between two requests is foun
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -236,9 +237,30 @@ def a_read_is_of_one_state(scene: Scene) -> None:
             agreements = [_agree(found, each) for each in states if found and each.token == found.token]
             if agreements and not any(agreements):
                 raise scene.failure(f"`{method}` gave the validator of one state with other fields of another.")
+    if has_address(scene.target):
+        _expect_reads_apart(scene, connection, read)
     if size := large_size(scene):
         _overtake_large_read(scene, connection, size, partial(read, "read"))
     scene.note("Each read and each head gave one state.")
+
+
+def _expect_reads_apart(scene: Scene, connection: Connection, read: Callable[[str, Driver], Record | None]) -> None:
+    """A read that begins after a write may not be given the answer of one that is still on its way."""
+
+    def write_and_read(method: str) -> Record | None:
+        connection.rival_stores("the second")
+        with suppress(ReadFailed):
+            return read(method, connection.driver)
+        return None
+
+    for method in ("read", "head"):
+        for step in connection.steps(gaps=True):
+            scene.timeline.clear()
+            old = scene.create(FIRST).record
+            with suppress(ReadFailed):
+                _, later = connection.overtaken(step, partial(read, method), partial(write_and_read, method))
+                if any(each and each.token == old.token != scene.see().record.token for each in later):
+                    raise scene.failure(f"A `{method}` that began after a write gave what an earlier one had fetched.")
 
 
 def _overtake_large_read(

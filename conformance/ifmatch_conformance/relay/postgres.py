@@ -49,6 +49,14 @@ def is_greeting(data: bytes) -> bool:
     return _GREETING.match(data) is not None
 
 
+def in_schema(schema: str, data: bytes) -> bytes:
+    """A start-up message, with this schema as the session's whole search path. Other bytes stay as they are."""
+    if data[4:7] != b"\0\x03\0" or int.from_bytes(data[:4]) != len(data):
+        return data
+    message = data[4:-1] + f'search_path\0"{schema}"\0\0'.encode()
+    return (len(message) + 4).to_bytes(4) + message
+
+
 def answer_with(error: ServerError, flight: Flight) -> bool:
     """Have the server raise the error, if it could at this step. Otherwise forward the step, and return False."""
     data, kinds = flight.data, _kinds_in(flight.data) if flight.to_server else b""

@@ -87,6 +87,8 @@ class TCPRelay:
         self.port = 0
         self.steps = 0
         """How many steps have been seen, on all connections, since `at_step`."""
+        self.rewrite: Callable[[bytes], bytes] = bytes
+        """Applied to each piece that a client sends."""
         self._upstream = host, port
         self._order: tuple[int, Callable[[Flight], object]] | None = None
         self._direction: dict[socket.socket, bool] = {}
@@ -190,7 +192,8 @@ class TCPRelay:
                 for key, _ in selector.select():
                     if not (data := key.data.recv(_READ_SIZE)):
                         return None
-                    flight = Flight(client, server, data, to_server=key.data is client)
+                    to_server = key.data is client
+                    flight = Flight(client, server, self.rewrite(data) if to_server else data, to_server=to_server)
                     self._act_for(client, flight)(flight)
                     if not flight.forwarded:
                         return flight

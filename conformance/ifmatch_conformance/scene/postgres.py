@@ -6,8 +6,8 @@ It takes a connection of its own, with the URL's credentials. It finds a run's r
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -65,6 +65,18 @@ class Postgres:
 
     def cluster_id(self) -> str:
         return str(self._ask("SELECT system_identifier FROM pg_control_system()")[0][0])
+
+    @contextmanager
+    def schema(self, name: str) -> Iterator[None]:
+        """A new schema, which goes again with all that was made in it."""
+        self._ask(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(name)))
+        try:
+            yield
+        finally:
+            try:
+                self._ask(sql.SQL("SET LOCAL lock_timeout = '4s'; DROP SCHEMA {} CASCADE").format(sql.Identifier(name)))
+            except (Unsupported, Inconclusive):
+                raise Inconclusive(f"The scratch schema {name} could not be dropped, and is safe to drop.") from None
 
     def unlogged_table(self, key: Sequence[str]) -> str | None:
         """A table that a crash empties, and that has a row under this name, or this actor and operation id."""

@@ -71,12 +71,16 @@ def installed(bug):
 def vet(bug, server, *options):
     """The JSON report of `ifmatch vet` on the connector with this bug. Raises if the command could not run."""
     with installed(bug) as site, postgres_database(server) as database:
-        # The server asks for no password, but a real URL has one, which a connector can misuse.
-        url = "pgledger://" + database.replace("@", ":dummy-password@")
-        command = [sys.executable, "-c", "import ifmatch_conformance as c; c.main()", "vet", url]
-        # The caller's path stays, or a second checkout would be tested with the installed checks.
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))}
-        done = subprocess.run([*command, "--json", "-", *options], env=environment, capture_output=True, text=True)
+        return report_of(site, database, *options)
+
+
+def report_of(site, database, *options):
+    # The server asks for no password, but a real URL has one, which a connector can misuse.
+    url = "pgledger://" + database.replace("@", ":dummy-password@")
+    command = [sys.executable, "-c", "import ifmatch_conformance as c; c.main()", "vet", url]
+    # The caller's path stays, or a second checkout would be tested with the installed checks.
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))}
+    done = subprocess.run([*command, "--json", "-", *options], env=environment, capture_output=True, text=True)
     if not done.stdout:
         raise RuntimeError(done.stderr.strip())
     return json.loads(done.stdout)
