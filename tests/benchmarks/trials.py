@@ -10,7 +10,8 @@ from collections import Counter
 from .. import matrix
 
 RUNS = 20
-RIGHT = ["SQLite", "Files", "PostgreSQL", "Kubernetes", "SeaweedFS", "GCS test server", "Azurite", "Reference app"]
+RIGHT = ["SQLite", "Files", "PostgreSQL", "The guide's ledger", "Kubernetes"]
+RIGHT += ["SeaweedFS", "GCS test server", "Azurite", "Reference app"]
 WRONG = ["Apache"]
 
 
