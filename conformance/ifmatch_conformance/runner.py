@@ -83,8 +83,9 @@ def run(
     stage = Stage(target, thorough=thorough, seconds=seconds)
     target.ledger_entries.clear()
     performance = _Performance(stage, checks, variant, progress, fail_fast)
-    playing = threads.start(performance.play)
+    playing: Future[None] = Future()
     try:
+        threads.start(performance.play, playing)
         wait([playing], min(seconds, threading.TIMEOUT_MAX))
     except KeyboardInterrupt:
         stage.interrupted = True
@@ -121,9 +122,9 @@ def _wind_up(
     results, unfinished = performance.close()
     stage.close()
     # Ctrl-C during the clean-up lets it finish. A second one gives it up.
-    cleaning = threads.start(stage.clean_up if performance.wrote else list)
+    cleaning: Future[list[str]] = Future()
     try:
-        left = cleaning.result()
+        left = threads.start(stage.clean_up if performance.wrote else list, cleaning).result()
     except KeyboardInterrupt:
         stage.interrupted = True
         left = cleaning.result()

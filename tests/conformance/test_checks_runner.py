@@ -209,6 +209,23 @@ def test_ctrl_c_cleans_up_and_keeps_the_finished_checks():
     assert driver.records == {}
 
 
+@pytest.mark.parametrize("work", ["play", "clean_up"])
+def test_ctrl_c_while_a_thread_starts_still_cleans_up(monkeypatch, work):
+    start = runner.threads.start
+
+    def interrupted(job, *into):
+        future = start(job, *into)
+        if getattr(job, "__name__", None) == work:
+            future.exception()
+            raise KeyboardInterrupt
+        return future
+
+    monkeypatch.setattr(runner.threads, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt) as stop:
+        run(Target(driver := Memory()), only=["stale-update"])
+    assert (stop.type, driver.records) == (runner.Interrupted, {})
+
+
 @pytest.mark.parametrize(
     ("sample", "field"),
     [([], None), ({"a": 1}, "/a"), ({"a": "text"}, "/a/b"), ({"a": []}, "/a/0"), ({}, "a")],

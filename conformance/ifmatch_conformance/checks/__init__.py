@@ -4,25 +4,20 @@ from ..results import Check
 from . import (
     conditions,
     contents,
-    cuts,
-    durability,
     faults,
     history,
     ledger,
     location,
     model,
     names,
-    opening,
-    outages,
-    overtaking,
     races,
     receipts,
     replies,
-    resources,
     rival_writes,
     uploads,
     validators,
 )
+from .connections import cuts, durability, opening, outages, overtaking, resources
 
 _MODULES = (
     *(conditions, validators, replies, contents, names, location, ledger, races, uploads, overtaking, resources),

@@ -150,9 +150,10 @@ def a_body_comes_back_as_written(scene: Scene) -> None:
             taken += 1
             _expect_found(scene, what, lists=lists)
     is_quick = scene.stage.thorough or (scene.now() - began < _QUICK_SECONDS and not scene.target.speaks_http)
-    if scene.guarantees.opaque_bodies and (size := min(largest or 0, _HUGE)) > _LARGEST and is_quick:
+    allowed = min(largest or 0, scene.target.max_body or 0)
+    if scene.guarantees.opaque_bodies and (size := min(allowed, _HUGE)) > _LARGEST and is_quick:
         _write_bytes(scene, None, hashlib.shake_128().digest(size), f"{size} bytes, which `max_body` allows")
-        if (largest or 0) > MAX_READ and not scene.target.speaks_http:
+        if allowed > MAX_READ and not scene.target.speaks_http:
             _expect_no_unbounded_read(scene)
     for seen, (what, data) in zip(scene.create_several(len(bodies) * updates, "first"), bodies.items(), strict=False):
         _write_bytes(scene, seen, data, what)

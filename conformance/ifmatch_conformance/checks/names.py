@@ -15,8 +15,8 @@ from ..scene import Scene, check, state, writes
 from ..scene.connection import Connection, has_address
 from ..scene.crowd import crowd
 from ..scene.writes import a
-from .cuts import sweep
-from .resources import pause_listings
+from .connections.cuts import sweep
+from .connections.resources import pause_listings
 
 # Pairs that careless code takes for one name, and signs that mean something in SQL, a URL, a path or a pattern.
 _ENDINGS = (

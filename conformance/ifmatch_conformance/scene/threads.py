@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 _T = TypeVar("_T")
 
 
-def start(work: Callable[[], _T]) -> Future[_T]:
-    future: Future[_T] = Future()
+def start(work: Callable[[], _T], into: Future[_T] | None = None) -> Future[_T]:
+    """`into` is for a caller that needs the future even if a Ctrl-C comes while the thread starts."""
+    future: Future[_T] = into or Future()
 
     def run() -> None:
         try:

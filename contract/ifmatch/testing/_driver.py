@@ -9,11 +9,12 @@ import threading
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .._errors import BadDocument, NotWritten
+from .._errors import BadDocument, NotWritten, ReadFailed
 from .._model import encodings
 from .._model.changes import NO_ATTRIBUTES, Attributes, Delete, NativeChange
 from ..documents import codec
 from ..driver import Attempt, Body, Committed, Driver, Guarantees, LedgerEntry, Receipt, Record, Refused, Reply
+from ..limits import MAX_READ
 from ..toolkit import ledgers
 from ._backends import BackendName, backend_of
 
@@ -39,10 +40,14 @@ class MemoryDriver(Driver):
 
     def read(self, resource: str) -> Record | None:
         with self.lock:
-            return self.records.get(resource)
+            record = self.records.get(resource)
+        if record and len(record.body or b"") > MAX_READ:
+            raise ReadFailed("too_large", f"{resource!r} is over {MAX_READ} bytes")
+        return record
 
     def head(self, resource: str) -> Record | None:
-        record = self.read(resource)
+        with self.lock:
+            record = self.records.get(resource)
         return record and replace(record, body=None)
 
     def keys(self, prefix: str, after: str = "") -> Iterator[str]:

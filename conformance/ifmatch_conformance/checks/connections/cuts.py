@@ -9,13 +9,13 @@ from ifmatch import Driver, ReadFailed
 from ifmatch.driver import Ambiguous, Committed, LedgerEntry, Record, Refused, Rejected, Reply
 from ifmatch.toolkit import direct
 
-from ..drivers import in_words, is_deferred
-from ..relay import postgres
-from ..results import Check, DriverFailed, Inconclusive, Unsupported
-from ..scene import Scene, Seen, check, writes
-from ..scene.connection import Connection, has_address, has_connection, large_size
-from ..scene.writes import Holding, Write, WriteKind, a
-from ..target import Target
+from ...drivers import in_words, is_deferred
+from ...relay import postgres
+from ...results import Check, DriverFailed, Inconclusive, Unsupported
+from ...scene import Scene, Seen, check, writes
+from ...scene.connection import Connection, has_address, has_connection, large_size
+from ...scene.writes import Holding, Write, WriteKind, a
+from ...target import Target
 
 # Longer than the 30 s for which connection pools commonly wait for a server before they give up.
 _LONG_OUTAGE_SECONDS = 35

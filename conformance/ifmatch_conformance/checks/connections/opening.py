@@ -9,11 +9,11 @@ from functools import partial
 
 from ifmatch.toolkit import direct
 
-from ..relay import Flight, TCPRelay, postgres
-from ..results import DriverFailed, Unsupported
-from ..scene import Scene, check, threads
-from ..scene.connection import Connection, has_address
-from ..source import Source
+from ...relay import Flight, TCPRelay, postgres
+from ...results import DriverFailed, Unsupported
+from ...scene import Scene, check, threads
+from ...scene.connection import Connection, has_address
+from ...source import Source
 
 _OPENING_SECONDS, _MOST_STEPS = 5, 40
 # A right server may make the second opening wait for the first.

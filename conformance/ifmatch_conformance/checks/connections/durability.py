@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from itertools import islice
 
-from ..results import DriverFailed, Unsupported
-from ..scene import Scene, check, writes
-from ..scene.connection import has_address, large_size
+from ...results import DriverFailed, Unsupported
+from ...scene import Scene, check, writes
+from ...scene.connection import has_address, large_size
 
 # The server also syncs by itself, five times a second.
 _TRIES = 4

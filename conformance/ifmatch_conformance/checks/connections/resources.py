@@ -11,11 +11,11 @@ from functools import partial
 from ifmatch import ReadFailed
 from ifmatch.driver import Committed, Rejected
 
-from ..drivers import in_words
-from ..results import Unsupported
-from ..scene import Scene, check, threads, writes
-from ..scene.connection import Connection, has_address
-from ..target import Target
+from ...drivers import in_words
+from ...results import Unsupported
+from ...scene import Scene, check, threads, writes
+from ...scene.connection import Connection, has_address
+from ...target import Target
 
 _THREADS = 8
 # More than a pool usually holds, so that one which leaks on some path runs dry.

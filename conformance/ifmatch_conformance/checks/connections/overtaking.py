@@ -14,12 +14,12 @@ from ifmatch import Driver, ReadFailed
 from ifmatch.driver import Ambiguous, Committed, LedgerEntry, Record, Refused, Reply
 from ifmatch.toolkit import direct
 
-from ..drivers import in_words
-from ..results import Check, DriverFailed, Inconclusive, Unexpected
-from ..scene import Scene, check, threads, writes
-from ..scene.connection import Connection, has_address, has_connection, large_size
-from ..scene.writes import FIRST, Holding, Write, WriteKind, a
-from ..target import Target
+from ...drivers import in_words
+from ...results import Check, DriverFailed, Inconclusive, Unexpected
+from ...scene import Scene, check, threads, writes
+from ...scene.connection import Connection, has_address, has_connection, large_size
+from ...scene.writes import FIRST, Holding, Write, WriteKind, a
+from ...target import Target
 
 _T = TypeVar("_T")
 

@@ -12,10 +12,10 @@ from ifmatch import ReadFailed
 from ifmatch.driver import Ambiguous, Committed, Rejected
 from ifmatch.toolkit import direct
 
-from ..relay import Flight, postgres
-from ..results import DriverFailed
-from ..scene import Scene, check, threads, writes
-from ..scene.connection import Connection, has_address, has_connection
+from ...relay import Flight, postgres
+from ...results import DriverFailed
+from ...scene import Scene, check, threads, writes
+from ...scene.connection import Connection, has_address, has_connection
 
 _RECOVERY_SECONDS = 10
 # More than a pool usually holds, so that one which leaks at each error runs dry.
