@@ -17,10 +17,15 @@ from .paths import LARGE
 from .test_clients import Tokens
 
 
+@pytest.fixture(autouse=True)
+def no_request_in_the_background(monkeypatch):
+    """The SDK fetches a bucket's metadata on a thread, and a double or a cassette would see that too."""
+    monkeypatch.setenv("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
+
+
 @pytest.fixture
-def sides(own_place, monkeypatch):
+def sides(own_place):
     """The SDK's and the driver's ways to create an object and to read one's metadata, on one client behind a proxy."""
-    monkeypatch.setenv("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")  # a request in the background
     place, tokens = own_place(), Tokens()
     client = place.client(credentials=tokens, extra_headers={"x-goog-custom-audit-job": "nightly"})
     store = place.open(client=client)
