@@ -293,6 +293,12 @@ def test_the_notice_of_simulated_faults_names_the_real_ones(real, said):
     assert notice.endswith(f"{said}.")
 
 
+@pytest.mark.parametrize(("seconds", "noticed"), [(0, True), (601_200, False)])
+def test_a_retention_that_was_not_tried_gets_a_notice(seconds, noticed):
+    run = Run((CheckResult("ledger-retention", "pass", "Seen.", measured={"backdated_seconds": seconds}),))
+    assert any("prunes too early" in each for each in Report("scheme://", run, ()).notices) == noticed
+
+
 def test_simulated_faults_make_no_use_fit_that_rests_on_faults():
     report = report_with()
     found = uses(replace(report, run=replace(report.run, real_faults=False)))

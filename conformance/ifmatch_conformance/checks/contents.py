@@ -53,9 +53,15 @@ _LARGEST = 8_000_000
 _HUGE, _QUICK_SECONDS = 34_000_000, 2
 _ENCODINGS = ("deflate", "x-gzip", "GZIP", "identity")
 _EXTRA = {"note": "kept", "count": 1, "none": None, "flag": False, "nested": {"list": [1, "two"], "empty": {}}}
+_EXTRA |= {"no items": [], "id": 1234567890123456789, "time": 1799050469.123456}
 _TYPES = ('text/plain; charset="UTF-8"; Format=flowed', "application/vnd." + "Long" * 70 + "+json")
 _EDITED_SIZES = (100_000, 2_000_000)
 _LONG_TRAIL = 80
+
+
+def _difference(stored: bytes, sent: bytes) -> str:
+    at = next((at for at, byte in enumerate(stored) if at == len(sent) or byte != sent[at]), len(stored))
+    return f"{len(stored)} bytes for {len(sent)}, with {stored[at : at + 40]!r} for {sent[at : at + 40]!r} at byte {at}"
 
 
 def _write_bytes(scene: Scene, seen: Seen | None, data: bytes, what: str, driver: Driver | None = None) -> bool:
@@ -77,7 +83,7 @@ def _write_bytes(scene: Scene, seen: Seen | None, data: bytes, what: str, driver
         raise scene.failure(f"After a write of {what}, a read gives {given}.")
     # A backend that judges bodies may spell a document in its own way.
     if stored != data and (opaque or not data.startswith((b"{", b"null"))):
-        raise scene.failure(f"A write of {what} was accepted, and a read gives {stored[:40]!r}, not {data[:40]!r}.")
+        raise scene.failure(f"A write of {what} was accepted, and a read gives {_difference(stored, data)}.")
     return True
 
 

@@ -331,7 +331,7 @@ def entries_last(scene: Scene) -> None:
             raise scene.failure(f"{what} wrote again.")
     if was_sealed:
         _expect_shut_out(scene, unsent, "A write under an id that was sealed a while ago")
-    scene.measured["writes"] = len(creates)
+    scene.measured.update(writes=len(creates), backdated_seconds=backdated)
     scene.note(f"The oldest entries outlasted {len(creates)} writes.")
     if backdated:
         scene.note(f"Entries that were backdated by {backdated:.0f} s stayed too.")

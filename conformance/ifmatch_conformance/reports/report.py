@@ -130,10 +130,12 @@ class Report:
         elif any(each.simulated for each in run.checks):
             real = "connections were cut" if "cut-update" in self.offered else "a writing process was killed"
             notices.append(f"Checks marked * had their faults simulated above the driver. For real faults, {real}.")
+        if any(each.measured.get("backdated_seconds") == 0 for each in run.checks):
+            notices.append("No ledger entry could be made to look older, so a ledger that prunes too early would pass.")
         if run.ledger_entries:
             kept = f"at least {run.guarantees.get('ledger_seconds', 0):,.0f} s"
             notices.append(
-                f"The run left up to {run.ledger_entries:,} entries in the ledger, which keeps them for {kept}. "
+                f"The run left up to {run.ledger_entries:,} entries in the ledger, which is to keep them for {kept}. "
                 f"Their actors or ids begin with {SCRATCH_PREFIX}."
             )
         return notices

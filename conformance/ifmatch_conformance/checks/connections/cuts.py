@@ -223,7 +223,7 @@ def _cut_check(check_id: str, kind: WriteKind, needs: Callable[[Target], object]
         risk=f"After a broken connection, {a(kind)} can be reported wrongly, or be made twice.",
         needs=needs,
         look_at="`write`: from the moment the commit may have set out, every error is `Ambiguous`; before it, none is "
-        '`Refused`, and one that can pass is "unreachable" or "busy"',
+        '`Refused`, and one that can pass is "unreachable" or "busy". A transaction cannot go on over a new connection',
     )(story)
 
 

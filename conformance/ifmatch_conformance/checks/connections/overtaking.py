@@ -6,18 +6,19 @@ Unlike a race, this leaves nothing to chance: a gap between two requests is foun
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import TypeVar
 
 from ifmatch import Driver, ReadFailed
-from ifmatch.driver import Ambiguous, Committed, LedgerEntry, Record, Refused, Reply
+from ifmatch.driver import Ambiguous, Committed, LedgerEntry, Record, Refused, Rejected, Reply
 from ifmatch.toolkit import direct
 
 from ...drivers import in_words
 from ...results import Check, DriverFailed, Inconclusive, Unexpected
 from ...scene import Scene, check, threads, writes
 from ...scene.connection import Connection, has_address, has_connection, large_size
+from ...scene.process import ProcessDriver
 from ...scene.writes import FIRST, Holding, Write, WriteKind, a
 from ...target import Target
 
@@ -26,6 +27,8 @@ _T = TypeVar("_T")
 
 # Longer than the lock timeouts that connectors commonly set.
 _LONG_WAIT_SECONDS = 11
+# Enough to come round to each connection of a usual pool.
+_LATER_WRITES = 12
 
 
 def _connect(scene: Scene) -> Connection:
@@ -130,12 +133,35 @@ def _overtaken(
     )(story)
 
 
+def _own_process(scene: Scene) -> Driver:
+    """A driver in another process that no other check uses, so that its next call gets the connection of its last."""
+    assert scene.target.source is not None
+    with suppress(Inconclusive):
+        return scene.wrap(scene.cleanup.enter_context(closing(ProcessDriver(scene.target.source, scene.guarantees))))
+    return scene.elsewhere
+
+
+def _expect_undone(scene: Scene, write: Write, reply: Reply, driver: Driver) -> None:
+    """In some databases a lock timeout leaves the transaction open, and the connection's next write commits it."""
+    for _ in range(_LATER_WRITES):
+        writes.fresh(scene, "create").send(scene, driver, actor="rival")
+    # Before the read, as an ambiguous write may still commit.
+    entry = writes.lookup(scene, write.attempt) if scene.guarantees.receipts == "ledger" else None
+    what = f"{a(write.kind).capitalize()} that met a lock was {in_words(reply)}. After its driver's later writes,"
+    landed = Holding.of(scene.look(write.attempt.resource)) == write.after
+    if landed and isinstance(reply, Rejected):
+        raise scene.failure(f"{what} it is stored.")
+    if entry and entry.committed and not landed:
+        raise scene.failure(f"{what} its entry says committed, and it is not stored.")
+
+
 @check(
     "lock-wait",
     risk="While another writer holds a lock, a true condition can be called false, or a resource missing.",
     needs=has_address,
     rests_on=("overtaken-update",),
-    look_at='`write`, `read` and `lookup`: a lock that cannot be had is "busy", and never `Refused` or None',
+    look_at='`write`, `read` and `lookup`: a lock that cannot be had is "busy", never `Refused` or None, and the '
+    "transaction that waited for it must be rolled back",
 )
 def a_lock_is_no_answer(scene: Scene) -> None:
     """Beside a write that stalls at any step and never commits, other calls must wait, be busy or tell the truth."""
@@ -152,9 +178,9 @@ def a_lock_is_no_answer(scene: Scene) -> None:
         scene.timeline.clear()
         ours = writes.fresh(scene, kind)
         theirs = writes.plan(scene, rivals_kind, ours.seen, "theirs")
-        beside = f"Beside a stalled {kind}"
+        beside, rival = f"Beside a stalled {kind}", _own_process(scene) if seconds else scene.elsewhere
         calls: list[Callable[[], object]] = [
-            partial(theirs.send, scene, scene.elsewhere, actor="rival", once=True),
+            partial(theirs.send, scene, rival, actor="rival", once=True),
             partial(scene.look, driver=scene.elsewhere),
             partial(writes.lookup, scene, ours.attempt, seal=True) if scene.guarantees.receipts == "ledger" else dict,
         ]
@@ -171,6 +197,8 @@ def a_lock_is_no_answer(scene: Scene) -> None:
                 raise scene.failure(f"{beside} that never committed, {a(rivals_kind)} was refused on a true condition.")
             if isinstance(entry, LedgerEntry) and entry != writes.lookup(scene, ours.attempt):
                 raise scene.failure(f"{beside}, a seal gave an entry that the ledger does not hold.")
+            if isinstance(reply, Rejected | Ambiguous):
+                _expect_undone(scene, theirs, reply, rival)
         return waited
 
     if blocking := [step for step in connection.steps(gaps=True) if trial("update", "update", step)]:
